@@ -1,0 +1,1 @@
+"""Mathematics, kernels, the model format and the store. No Dask, no gRPC."""

@@ -1,0 +1,96 @@
+"""Row by row work on raw input: preparing, hashing and grouping."""
+
+import numpy as np
+
+from eigenfold_core.kernels.compile import helper, kernel
+from eigenfold_core.result import RowStatus
+
+# Far beyond any fitted row, and small enough that squared distances stay finite in float32.
+FARTHEST = 1e14
+_NOT_FINITE, _ZERO_VECTOR = int(RowStatus.NOT_FINITE), int(RowStatus.ZERO_VECTOR)
+
+
+@kernel
+def prepare(
+    rows: np.ndarray, unit_length: bool, shift: np.ndarray, scale: float, out: np.ndarray, status: np.ndarray
+) -> None:
+    """out = (row, or its direction) - shift, times scale, in float32. A bad row becomes zeros."""
+    width = rows.shape[1]
+    for i in range(len(rows)):
+        bad = 0
+        for f in range(width):
+            bad += not abs(rows[i, f]) < np.inf
+        status[i] = _NOT_FINITE if bad else 0
+        length = 1.0
+        if unit_length and not bad:
+            largest = 0.0
+            for f in range(width):
+                largest = max(largest, abs(np.float64(rows[i, f])))
+            squares = 0.0
+            for f in range(width):
+                squares += (rows[i, f] / largest) ** 2
+            length = largest * np.sqrt(squares)
+            if largest == 0:
+                status[i] = _ZERO_VECTOR
+        if status[i]:
+            for f in range(width):
+                out[i, f] = 0
+        elif unit_length:
+            for f in range(width):
+                out[i, f] = _clipped((rows[i, f] / length - shift[f]) * scale)
+        else:
+            for f in range(width):
+                out[i, f] = _clipped((rows[i, f] - shift[f]) * scale)
+
+
+@helper
+def _clipped(value: float) -> np.float32:
+    # Adding zero turns -0.0 into 0.0, so that equal rows have equal bits.
+    return np.float32(min(max(value, -FARTHEST), FARTHEST)) + np.float32(0)
+
+
+@helper
+def mix(bits: np.uint64) -> np.uint64:
+    """The SplitMix64 finaliser: every input bit reaches every output bit."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@kernel
+def hash_words(words: np.ndarray, out: np.ndarray) -> None:
+    """A 64-bit hash of each row of a uint32 matrix."""
+    for i in range(len(words)):
+        total = np.uint64(0)
+        for f in range(words.shape[1]):
+            total += mix(np.uint64(words[i, f]) | (np.uint64(f + 1) << np.uint64(32)))
+        out[i] = mix(total)
+
+
+@kernel
+def scramble(values: np.ndarray, salt: np.uint64, out: np.ndarray) -> None:
+    """Random bits that depend on each uint64 value and the salt alone, however the work is split."""
+    for i in range(len(values)):
+        out[i] = mix(values[i] + mix(salt + np.uint64(0x9E3779B97F4A7C15)))
+
+
+@kernel
+def group_order(labels: np.ndarray, starts: np.ndarray, order: np.ndarray) -> None:
+    """A stable counting sort. `starts` comes in as zeros, one longer than the number of labels."""
+    for label in labels:
+        starts[label + 1] += 1
+    for label in range(1, len(starts)):
+        starts[label] += starts[label - 1]
+    for i in range(len(labels)):
+        order[starts[labels[i]]] = i
+        starts[labels[i]] += 1
+    for label in range(len(starts) - 1, 0, -1):
+        starts[label] = starts[label - 1]
+    starts[0] = 0
+
+
+@kernel
+def add_by_label(rows: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for f in range(rows.shape[1]):
+            sums[labels[i], f] += rows[i, f]

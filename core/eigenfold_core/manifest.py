@@ -1,0 +1,108 @@
+"""The JSON manifest of a version: what was fitted, how well, and what its arrays must hold."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from eigenfold_core.settings import ModelSettings
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ArrayRecord(Record):
+    """An uncompressed Zarr array, chunked along its first axis only."""
+
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "float64", "int32", "int64", "uint8", "uint32", "uint64"]
+    chunk_rows: int
+    checksums: list[str]  # XXH3-64 of each chunk
+
+
+class InputRecord(Record):
+    source: str | None  # None for an array in memory
+    rows: int
+    features: int
+    fingerprint: str  # of the rows' values and order
+
+
+class LinearRecord(Record):
+    kind: Literal["linear"] = "linear"
+    novelty_threshold: float
+
+
+class NystromRecord(Record):
+    kind: Literal["nystrom"] = "nystrom"
+    novelty_threshold: float
+    n_neighbors: int
+    alpha: float
+    bandwidth: float  # in prepared units; 0 means adaptive
+    beam: int  # width of the landmark search; 0 means exact
+
+
+ProjectorRecord = Annotated[LinearRecord | NystromRecord, Field(discriminator="kind")]
+
+
+class Piece(Record):
+    """A connected component of the graph."""
+
+    size: int  # distinct rows
+    first_row: int
+
+
+class Link(Record):
+    """An edge added across the gap between two pieces."""
+
+    rows: tuple[int, int]
+    distance: float
+    weight: float
+
+
+class Drift(Record):
+    """Distance between two versions' coordinates on shared anchor points, over their spread."""
+
+    aligned_to: str
+    before: float  # had the new version not been aligned
+    after: float
+    since_first: float  # from the version that fixed the frame
+    backfill: bool  # whether coordinates stored downstream should be computed again
+
+
+class Report(Record):
+    """What the fit measured. A field is None where the method has no such stage."""
+
+    rows: int
+    distinct_rows: int | None = None
+    n_neighbors: int | None = None  # more than was asked for, where a global bandwidth needed it
+    bandwidth: float | None = None  # None where it is adaptive
+    recall: float | None = None
+    n_pieces: int | None = None
+    pieces: list[Piece] = []  # the largest that got coordinates of their own
+    links: list[Link] = []
+    n_islands: int | None = None
+    islands: list[Piece] = []  # the largest that were placed by projection
+    solver: str
+    passes: int = 0
+    residuals: list[float]  # |A x - (1 - eigenvalue) x| for each component
+    errors: list[float]  # estimated relative error of each component
+    landmarks: int | None = None
+    projection_error: float  # relative RMS, on fitted rows; on other than landmarks where there are such
+    drift: Drift | None = None
+    held_back: list[str] = []  # why the version was not promoted
+    seconds: dict[str, float] = {}  # by stage
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    version: str
+    created: datetime
+    settings: ModelSettings
+    input: InputRecord
+    eigenvalues: list[float]  # of all raw vectors, spare ones included
+    projector: ProjectorRecord
+    arrays: dict[str, ArrayRecord]
+    report: Report

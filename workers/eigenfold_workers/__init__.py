@@ -1,0 +1,1 @@
+"""The Dask stages of a fit: inputs, cells, graph, kernel, solve, landmarks, publish."""
