@@ -13,7 +13,7 @@ Metric = Literal["euclidean", "cosine", "manhattan"]
 Positive = Annotated[float, Field(gt=0)]
 
 
-class _Section(BaseModel):
+class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
@@ -32,7 +32,7 @@ class _Section(BaseModel):
             raise InputError(f"{name} cannot be {problems[0]['input']!r}: {', or '.join(wanted)}") from None
 
 
-class ModelSettings(_Section):
+class ModelSettings(Section):
     """What decides the result. Stored with each version."""
 
     method: Literal["diffusion", "laplacian", "pca"] = Field(
@@ -69,7 +69,7 @@ class ModelSettings(_Section):
         return self
 
 
-class RunSettings(_Section):
+class RunSettings(Section):
     """Where the work runs and what it may use."""
 
     memory: ByteSize | None = Field(

@@ -1,0 +1,160 @@
+"""What the blocking and the asyncio client share: channel settings, requests and errors."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import grpc
+import numpy as np
+from numpy.typing import ArrayLike
+
+from eigenfold_core.errors import InputError
+from eigenfold_core.result import Projection, as_rows
+from eigenfold_service import wire
+from eigenfold_service.addresses import is_loopback
+from eigenfold_service.credentials import TOKEN_VARIABLE, PathLike, bearer, read_authority, read_identity
+from eigenfold_service.errors import CODES, error_for
+from eigenfold_service.v1 import embedder_pb2 as pb
+from eigenfold_service.v1.embedder_pb2_grpc import EmbedderStub
+
+PIECES_IN_FLIGHT = 4  # enough that the server never waits for the network
+_PIECE_ROWS, _PIECE_BYTES = 2048, 2 << 20
+_ENVELOPE_BYTES = 256  # all of a request but its values
+
+_RETRIES = {
+    "name": [{"service": wire.SERVICE, "method": method} for method in ("ProjectBatch", "GetModel")],
+    "retryPolicy": {
+        "maxAttempts": 5,
+        "initialBackoff": "0.1s",
+        "maxBackoff": "1s",
+        "backoffMultiplier": 2,
+        "retryableStatusCodes": ["UNAVAILABLE", "RESOURCE_EXHAUSTED"],
+    },
+}
+_OPTIONS = {
+    "grpc.service_config": json.dumps({"methodConfig": [_RETRIES]}),
+    "grpc.per_rpc_retry_buffer_size": 2 * _PIECE_BYTES,  # a larger request is never retried
+    "grpc.max_receive_message_length": 256 << 20,
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 1000,
+    "grpc.use_local_subchannel_pool": 1,  # server processes share connections out, not calls
+}
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What a version expects and returns, and what its server allows."""
+
+    version: str
+    created: datetime
+    method: str
+    metric: str
+    n_features: int
+    n_components: int
+    eigenvalues: list[float]
+    fitted_rows: int
+    projection_error: float
+    current_version: str
+    servable_versions: list[str]
+    max_rows: int
+    max_message_bytes: int
+
+    @classmethod
+    def unpack(cls, message: pb.GetModelResponse) -> "ModelInfo":
+        fields = {name: getattr(message, name) for name in cls.__dataclass_fields__}
+        fields["created"] = datetime.fromisoformat(message.created)
+        fields["eigenvalues"] = list(message.eigenvalues)
+        fields["servable_versions"] = list(message.servable_versions)
+        return cls(**fields)
+
+    def piece_rows(self, rows: np.ndarray) -> int:
+        """How many of `rows` to send in one request."""
+        room = min(_PIECE_BYTES, self.max_message_bytes - _ENVELOPE_BYTES)
+        row_bytes = max(1, rows.shape[1]) * wire.wire_dtype(rows).itemsize
+        return max(1, min(_PIECE_ROWS, self.max_rows, room // row_bytes))
+
+
+class Connection:
+    _grpc: Any  # the module that makes channels: grpc or grpc.aio
+
+    def __init__(
+        self,
+        address: str = "127.0.0.1:50051",
+        *,
+        timeout: float | None = 60,
+        token: str | None = None,
+        tls: bool = False,
+        tls_ca: PathLike | None = None,
+        tls_cert: PathLike | None = None,
+        tls_key: PathLike | None = None,
+        allow_insecure: bool = False,
+    ) -> None:
+        """Connect on first use.
+
+        timeout: seconds for each request, its retries included. Streams have none.
+        token: a bearer token; by default, that in EIGENFOLD_TOKEN.
+        tls: encrypt, trusting the public authorities. Any of the next three implies it.
+        tls_ca: a PEM file of the authorities to trust instead.
+        tls_cert, tls_key: this client's PEM files, for mutual TLS.
+        allow_insecure: send the token to another machine even without TLS.
+        """
+        if (tls_cert is None) != (tls_key is None):
+            raise InputError("tls_cert and tls_key go together; pass both")
+        tls = tls or tls_ca is not None or tls_cert is not None
+        token = os.environ.get(TOKEN_VARIABLE, "").strip() if token is None else token
+        if token and not (tls or allow_insecure or is_loopback(address)):
+            raise InputError(
+                f"the token would reach {address} unencrypted; pass tls=True or allow_insecure=True"
+            )
+        self.address = address
+        self._metadata = (("authorization", bearer(token)),) if token else None
+        self._call_options: dict[str, Any] = {"timeout": timeout, "metadata": self._metadata}
+        self._limits: ModelInfo | None = None
+
+        options = [*_OPTIONS.items(), ("grpc.enable_http_proxy", not is_loopback(address))]
+        if tls:
+            identity = read_identity(tls_cert, tls_key) if tls_cert and tls_key else (None, None)
+            trust = grpc.ssl_channel_credentials(read_authority(tls_ca) if tls_ca else None, *identity)
+            self._channel = self._grpc.secure_channel(address, trust, options)
+        else:
+            self._channel = self._grpc.insecure_channel(address, options)
+        self._stub = EmbedderStub(self._channel)
+
+    def _fits_one_request(self, rows: np.ndarray) -> bool:
+        return self._limits is not None and len(rows) <= self._limits.piece_rows(rows)
+
+    def _model_from(self, response: pb.GetModelResponse) -> ModelInfo:
+        self._limits = ModelInfo.unpack(response)
+        return self._limits
+
+    def _projection_from(self, response: pb.ProjectStreamResponse) -> Projection:
+        if response.HasField("refusal"):
+            code = CODES.get(response.refusal.code, grpc.StatusCode.UNKNOWN)
+            raise error_for(code, response.refusal.message, self.address)
+        return wire.unpack_projection(response.projection)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            raise error_for(error.code(), error.details(), self.address) from None
+
+
+def batch_request(rows: np.ndarray, version: str | None) -> pb.ProjectBatchRequest:
+    return pb.ProjectBatchRequest(rows=wire.pack_rows(rows), version=version)
+
+
+def batch_requests(rows: np.ndarray, model: ModelInfo) -> Iterator[pb.ProjectBatchRequest]:
+    """Requests within the server's limits. All name one version, so a swap cannot split the answer."""
+    size = model.piece_rows(rows)
+    for start in range(0, max(len(rows), 1), size):
+        yield batch_request(rows[start : start + size], model.version)
+
+
+def stream_request(points: ArrayLike, version: str | None) -> pb.ProjectStreamRequest:
+    return pb.ProjectStreamRequest(rows=wire.pack_rows(as_rows(points)), version=version)

@@ -1,0 +1,139 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Dtype(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DTYPE_UNSPECIFIED: _ClassVar[Dtype]
+    DTYPE_FLOAT32: _ClassVar[Dtype]
+    DTYPE_FLOAT64: _ClassVar[Dtype]
+DTYPE_UNSPECIFIED: Dtype
+DTYPE_FLOAT32: Dtype
+DTYPE_FLOAT64: Dtype
+
+class ProjectRequest(_message.Message):
+    __slots__ = ("point", "version")
+    POINT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    point: _containers.RepeatedScalarFieldContainer[float]
+    version: str
+    def __init__(self, point: _Optional[_Iterable[float]] = ..., version: _Optional[str] = ...) -> None: ...
+
+class ProjectResponse(_message.Message):
+    __slots__ = ("coordinates", "novelty", "is_novel", "version")
+    COORDINATES_FIELD_NUMBER: _ClassVar[int]
+    NOVELTY_FIELD_NUMBER: _ClassVar[int]
+    IS_NOVEL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    coordinates: _containers.RepeatedScalarFieldContainer[float]
+    novelty: float
+    is_novel: bool
+    version: str
+    def __init__(self, coordinates: _Optional[_Iterable[float]] = ..., novelty: _Optional[float] = ..., is_novel: _Optional[bool] = ..., version: _Optional[str] = ...) -> None: ...
+
+class ProjectBatchRequest(_message.Message):
+    __slots__ = ("rows", "version")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    rows: Rows
+    version: str
+    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., version: _Optional[str] = ...) -> None: ...
+
+class ProjectBatchResponse(_message.Message):
+    __slots__ = ("projection",)
+    PROJECTION_FIELD_NUMBER: _ClassVar[int]
+    projection: Projection
+    def __init__(self, projection: _Optional[_Union[Projection, _Mapping]] = ...) -> None: ...
+
+class ProjectStreamRequest(_message.Message):
+    __slots__ = ("rows", "version", "id")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    rows: Rows
+    version: str
+    id: str
+    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., version: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class ProjectStreamResponse(_message.Message):
+    __slots__ = ("id", "projection", "refusal")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PROJECTION_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    projection: Projection
+    refusal: Refusal
+    def __init__(self, id: _Optional[str] = ..., projection: _Optional[_Union[Projection, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ...) -> None: ...
+
+class GetModelRequest(_message.Message):
+    __slots__ = ("version",)
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    def __init__(self, version: _Optional[str] = ...) -> None: ...
+
+class GetModelResponse(_message.Message):
+    __slots__ = ("version", "created", "method", "metric", "n_features", "n_components", "eigenvalues", "fitted_rows", "projection_error", "current_version", "servable_versions", "max_rows", "max_message_bytes")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    N_FEATURES_FIELD_NUMBER: _ClassVar[int]
+    N_COMPONENTS_FIELD_NUMBER: _ClassVar[int]
+    EIGENVALUES_FIELD_NUMBER: _ClassVar[int]
+    FITTED_ROWS_FIELD_NUMBER: _ClassVar[int]
+    PROJECTION_ERROR_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    SERVABLE_VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_ROWS_FIELD_NUMBER: _ClassVar[int]
+    MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    created: str
+    method: str
+    metric: str
+    n_features: int
+    n_components: int
+    eigenvalues: _containers.RepeatedScalarFieldContainer[float]
+    fitted_rows: int
+    projection_error: float
+    current_version: str
+    servable_versions: _containers.RepeatedScalarFieldContainer[str]
+    max_rows: int
+    max_message_bytes: int
+    def __init__(self, version: _Optional[str] = ..., created: _Optional[str] = ..., method: _Optional[str] = ..., metric: _Optional[str] = ..., n_features: _Optional[int] = ..., n_components: _Optional[int] = ..., eigenvalues: _Optional[_Iterable[float]] = ..., fitted_rows: _Optional[int] = ..., projection_error: _Optional[float] = ..., current_version: _Optional[str] = ..., servable_versions: _Optional[_Iterable[str]] = ..., max_rows: _Optional[int] = ..., max_message_bytes: _Optional[int] = ...) -> None: ...
+
+class Rows(_message.Message):
+    __slots__ = ("values", "width", "dtype")
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    values: bytes
+    width: int
+    dtype: Dtype
+    def __init__(self, values: _Optional[bytes] = ..., width: _Optional[int] = ..., dtype: _Optional[_Union[Dtype, str]] = ...) -> None: ...
+
+class Projection(_message.Message):
+    __slots__ = ("coordinates", "n_components", "novelty", "status", "version")
+    COORDINATES_FIELD_NUMBER: _ClassVar[int]
+    N_COMPONENTS_FIELD_NUMBER: _ClassVar[int]
+    NOVELTY_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    coordinates: bytes
+    n_components: int
+    novelty: bytes
+    status: bytes
+    version: str
+    def __init__(self, coordinates: _Optional[bytes] = ..., n_components: _Optional[int] = ..., novelty: _Optional[bytes] = ..., status: _Optional[bytes] = ..., version: _Optional[str] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ("code", "message")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    message: str
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,76 @@
+"""NumPy arrays to messages and back, for the server and the client alike."""
+
+import numpy as np
+
+from eigenfold_core.errors import InputError
+from eigenfold_core.result import Projection
+from eigenfold_service.v1 import embedder_pb2 as pb
+
+SERVICE = pb.DESCRIPTOR.services_by_name["Embedder"].full_name
+
+_FLOAT32, _FLOAT64 = np.dtype("<f4"), np.dtype("<f8")
+_DTYPES: dict[int, np.dtype] = {
+    pb.DTYPE_UNSPECIFIED: _FLOAT32,
+    pb.DTYPE_FLOAT32: _FLOAT32,
+    pb.DTYPE_FLOAT64: _FLOAT64,
+}
+
+
+def wire_dtype(rows: np.ndarray) -> np.dtype:
+    """float32, or float64 for types whose digits float32 could lose."""
+    return _FLOAT32 if np.can_cast(rows.dtype, _FLOAT32) else _FLOAT64
+
+
+def pack_rows(rows: np.ndarray) -> pb.Rows:
+    dtype = wire_dtype(rows)
+    return pb.Rows(
+        values=rows.astype(dtype, copy=False).tobytes(),
+        width=rows.shape[1],
+        dtype=pb.DTYPE_FLOAT32 if dtype is _FLOAT32 else pb.DTYPE_FLOAT64,
+    )
+
+
+def unpack_rows(message: pb.Rows) -> np.ndarray:
+    values, width, dtype = message.values, message.width, _DTYPES.get(message.dtype)
+    if dtype is None:
+        raise InputError(f"rows.dtype {message.dtype} is unknown; use DTYPE_FLOAT32 or DTYPE_FLOAT64")
+    if not width:
+        raise InputError("rows.width is 0; set it to the number of features in a row")
+    if len(values) % (width * dtype.itemsize):
+        raise InputError(
+            f"rows.values has {len(values)} bytes, which is not a whole number of rows of "
+            f"{width} {dtype.name} values; check rows.width and rows.dtype"
+        )
+    return np.frombuffer(values, dtype).reshape(-1, width)
+
+
+def pack_projection(result: Projection, rows: slice = slice(None)) -> pb.Projection:
+    return pb.Projection(
+        coordinates=result.coordinates[rows].tobytes(),
+        n_components=result.coordinates.shape[1],
+        novelty=result.novelty[rows].tobytes(),
+        status=result.status[rows].tobytes(),
+        version=result.version,
+    )
+
+
+def unpack_projection(message: pb.Projection) -> Projection:
+    """The arrays are writable, like those of a projection in process."""
+    return Projection(
+        np.frombuffer(bytearray(message.coordinates), _FLOAT32).reshape(-1, message.n_components),
+        np.frombuffer(bytearray(message.novelty), _FLOAT32),
+        np.frombuffer(bytearray(message.status), np.uint8),
+        message.version,
+    )
+
+
+def joined(parts: list[Projection]) -> Projection:
+    """Consecutive answers of one version, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    return Projection(
+        np.concatenate([part.coordinates for part in parts]),
+        np.concatenate([part.novelty for part in parts]),
+        np.concatenate([part.status for part in parts]),
+        parts[0].version,
+    )
