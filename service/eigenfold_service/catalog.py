@@ -185,7 +185,10 @@ class Catalog:
     def _note_failure(self, name: str, error: EigenfoldError) -> None:
         if name not in self._failures:
             logs.warning("version failed to load", version=name, cause=str(error))
-        retry_at = time.monotonic() + _POLLS_BETWEEN_ATTEMPTS * self._settings.poll_seconds
+        pause = (
+            _POLLS_BETWEEN_ATTEMPTS * self._settings.poll_seconds if isinstance(error, DamagedError) else 0
+        )
+        retry_at = time.monotonic() + pause
         self._failures[name] = _Failure(type(error), str(error), retry_at)
         self._counters.failed_loads += 1
 

@@ -32,7 +32,8 @@ _RETRIES = {
         "initialBackoff": "0.1s",
         "maxBackoff": "1s",
         "backoffMultiplier": 2,
-        "retryableStatusCodes": ["UNAVAILABLE", "RESOURCE_EXHAUSTED"],
+        # gRPC's core says CANCELLED for a call that it drops unread, in a flood or at shutdown.
+        "retryableStatusCodes": ["UNAVAILABLE", "RESOURCE_EXHAUSTED", "CANCELLED"],
     },
 }
 _OPTIONS = {

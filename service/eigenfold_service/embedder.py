@@ -66,8 +66,10 @@ class Embedder(EmbedderServicer):
         self.counters = engine.counters
         self._engine = engine
         self._streams: set[Stream] = set()
+        self._stopping = False
 
     def end_streams(self) -> None:
+        self._stopping = True
         for stream in self._streams:
             stream.stop_reading()
 
@@ -105,6 +107,8 @@ class Embedder(EmbedderServicer):
         if len(self._streams) >= self._engine.settings.max_streams:
             raise ServiceError("too many streams are open; try again later", StatusCode.RESOURCE_EXHAUSTED)
         stream = Stream(self._engine, context)
+        if self._stopping:
+            stream.stop_reading()
         self._streams.add(stream)
         self.counters.streams += 1
         try:

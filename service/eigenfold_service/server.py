@@ -86,15 +86,16 @@ async def serve_until(stop: asyncio.Event, site: Site, process: int, on_ready: C
         on_ready()
         await catalog.follow()
 
-    tasks = [asyncio.create_task(keep_current()), asyncio.create_task(stop.wait())]
+    following, stopping = asyncio.create_task(keep_current()), asyncio.create_task(stop.wait())
     try:
-        finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finished.pop().result()
-        logs.info("draining", grace_seconds=settings.grace_seconds)
-    finally:
-        for task in tasks:
-            task.cancel()
+        await asyncio.wait([following, stopping], return_when=asyncio.FIRST_COMPLETED)
+        following.cancel()
         health.report(ready=False)
+        if following.done():
+            following.result()  # it ends only by failing to start
+        logs.info("draining")
+        await asyncio.sleep(settings.linger_seconds)
+    finally:
         embedder.end_streams()
         await server.stop(settings.grace_seconds)
         engine.close()
@@ -106,6 +107,7 @@ def _bound_server(settings: ServerSettings, counters: Counters) -> grpc.aio.Serv
         "grpc.so_reuseport": settings.processes > 1,
         "grpc.max_receive_message_length": int(settings.max_message),
         # Refusing a small call in Python costs as much as answering it, so gRPC's core sheds those.
+        # It ends them with CANCELLED, and has no setting for another status.
         "grpc.server.max_pending_requests": settings.max_calls,
         "grpc.server.max_pending_requests_hard_limit": settings.max_calls,
         # Find the peers that vanished, whose streams would otherwise stay open.
@@ -114,6 +116,7 @@ def _bound_server(settings: ServerSettings, counters: Counters) -> grpc.aio.Serv
     server = grpc.aio.server(
         interceptors=[TokenCheck(access.headers, counters)] if access.headers else None,
         options=list(options.items()),
+        maximum_concurrent_rpcs=settings.max_calls + settings.max_streams + settings.max_queue,
     )
     try:
         if access.tls:

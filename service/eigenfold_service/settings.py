@@ -26,7 +26,10 @@ class ServerSettings(Section):
     cache_dir: Path | None = Field(
         None, description="Where to copy a remote store's models. By default, the temporary folder."
     )
-    grace_seconds: float = Field(20, ge=0, description="Time that calls get to finish after SIGTERM.")
+    linger_seconds: float = Field(
+        0, ge=0, description="Time to go on answering after SIGTERM, while load balancers notice."
+    )
+    grace_seconds: float = Field(20, ge=0, description="Time that open calls then get to finish.")
 
     tls_cert: Path | None = Field(None, description="PEM certificate chain. Turns TLS on.")
     tls_key: Path | None = Field(None, description="PEM key of the certificate.")
@@ -42,7 +45,9 @@ class ServerSettings(Section):
     max_rows: int = Field(16_384, ge=1, le=1 << 20, description="Most rows in a request.")
     max_queue: int = Field(64, ge=1, description="Most requests that wait for a thread or a version.")
     max_streams: int = Field(256, ge=1, description="Most open streams.")
-    max_calls: int = Field(512, ge=1, le=1 << 20, description="Most calls that wait to be read.")
+    max_calls: int = Field(
+        512, ge=1, le=1 << 20, description="Most calls being read, and most that wait to be."
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

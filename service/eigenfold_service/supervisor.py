@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from eigenfold_core.errors import EigenfoldError
 from eigenfold_service import logs
@@ -19,12 +20,8 @@ def serve(store: str, settings: ServerSettings) -> None:
     """Serve until SIGTERM or SIGINT. It takes over the process: logs, signals and BLAS threads."""
     logs.log_to_stderr()
     with prepared_site(store, settings) as site:
-
-        def announce() -> None:
-            logs.info(
-                "serving", address=site.settings.listen, metrics=site.settings.metrics, store=site.store
-            )
-
+        logs.info("starting", store=site.store, address=site.settings.listen, metrics=site.settings.metrics)
+        announce = partial(logs.info, "serving", address=site.settings.listen)
         asyncio.run(serve_here(site, 0, announce) if settings.processes == 1 else _supervise(site, announce))
     logs.info("stopped")
 
@@ -89,9 +86,11 @@ class _Child:
         if not (self._process and self._process.stdin):
             return
         self._process.stdin.close()
+        settings = self._site.settings
         try:
-            await asyncio.wait_for(self._process.wait(), self._site.settings.grace_seconds + 5)
+            await asyncio.wait_for(self._process.wait(), settings.linger_seconds + settings.grace_seconds + 5)
         except TimeoutError:
+            logs.warning("process killed", process=self._process.pid)
             with suppress(ProcessLookupError):
                 self._process.kill()
             await self._process.wait()

@@ -173,13 +173,19 @@ class ServeCommand:
         entries = [json.loads(line) for line in self.lines[:] if line.startswith("{")]
         return [entry for entry in entries if entry["event"] == name]
 
-    def ready(self):
-        eventually(lambda: self.events("serving") or self.process.poll() is not None)
-        assert self.events("serving"), self.lines
-        self.address, self.metrics_address = (
-            self.events("serving")[0][key] for key in ("address", "metrics")
-        )
+    def until(self, event):
+        eventually(lambda: self.events(event) or self.process.poll() is not None)
+        assert self.events(event), self.lines
+        return self.events(event)[0]
+
+    def listening(self):
+        entry = self.until("starting")
+        self.address, self.metrics_address = entry["address"], entry["metrics"]
         return self
+
+    def ready(self):
+        self.until("serving")
+        return self.listening()
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)

@@ -37,6 +37,7 @@ class EmbedderStub:
     UNAUTHENTICATED      the bearer token is missing or wrong
     RESOURCE_EXHAUSTED   the request is past a limit, or the server is overloaded
     UNAVAILABLE          the server is starting or stopping, or cannot reach its store
+    CANCELLED            the call was dropped unread, in a flood or as the server stopped
     """
 
     def __init__(self, channel):
@@ -79,6 +80,7 @@ class EmbedderServicer:
     UNAUTHENTICATED      the bearer token is missing or wrong
     RESOURCE_EXHAUSTED   the request is past a limit, or the server is overloaded
     UNAVAILABLE          the server is starting or stopping, or cannot reach its store
+    CANCELLED            the call was dropped unread, in a flood or as the server stopped
     """
 
     def Project(self, request, context):
@@ -153,6 +155,7 @@ class Embedder:
     UNAUTHENTICATED      the bearer token is missing or wrong
     RESOURCE_EXHAUSTED   the request is past a limit, or the server is overloaded
     UNAVAILABLE          the server is starting or stopping, or cannot reach its store
+    CANCELLED            the call was dropped unread, in a flood or as the server stopped
     """
 
     @staticmethod
