@@ -2,8 +2,8 @@
 
 import hmac
 import os
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import grpc
 
@@ -28,16 +28,16 @@ class Access:
             )
 
 
-class TokenCheck(grpc.aio.ServerInterceptor):
+class TokenCheck(grpc.ServerInterceptor):
     """Turns a call away before its request is read. Health stays open, since probes carry no token."""
 
     def __init__(self, headers: list[bytes], counters: Counters) -> None:
         self._headers = headers
         self._counters = counters
 
-    async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], call: Any) -> Any:
+    def intercept_service(self, continuation: Callable[[Any], Any], call: Any) -> Any:
         if call.method.startswith("/grpc.health.v1.Health/") or self._accepts(call.invocation_metadata):
-            return await continuation(call)
+            return continuation(call)
         if (method := call.method.rpartition("/")[2]) in METHODS:
             self._counters.count_request(method, grpc.StatusCode.UNAUTHENTICATED, 0)
         return grpc.stream_stream_rpc_method_handler(_turn_away)
@@ -48,8 +48,8 @@ class TokenCheck(grpc.aio.ServerInterceptor):
         return any(hmac.compare_digest(offered, header) for header in self._headers)
 
 
-async def _turn_away(_: Any, context: Any) -> None:
-    await context.abort(
+def _turn_away(_: Any, context: grpc.ServicerContext) -> NoReturn:
+    context.abort(
         grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong; send `authorization: Bearer TOKEN`"
     )
 

@@ -1,25 +1,28 @@
-"""Runs projections within the server's limits."""
+"""Finds models and runs projections, within the server's limits."""
 
-import asyncio
 import math
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import TypeVar
 
 import numpy as np
-from grpc import StatusCode
+from grpc import ServicerContext, StatusCode
 
-from eigenfold_core.errors import InputError
 from eigenfold_core.result import Projection, check_width
-from eigenfold_service import logs, wire
-from eigenfold_service.catalog import Catalog, Model
+from eigenfold_service import wire
+from eigenfold_service.catalog import Catalog
 from eigenfold_service.errors import PastLimitError, ServiceError
+from eigenfold_service.loader import Model
 from eigenfold_service.metrics import Counters
 from eigenfold_service.settings import ServerSettings
 from eigenfold_service.v1 import embedder_pb2 as pb
 
-INLINE_ROWS = 4  # so few take less time than handing them to a thread
+T = TypeVar("T")
+
+INLINE_ROWS = 8  # so few are not worth handing to another thread
 _SLICE_ROWS = (64, 1024)  # enough to be worth a thread; few enough that a cancelled call stops soon
 
 
@@ -32,22 +35,24 @@ class Engine:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    @contextmanager
-    def place_in_queue(self) -> Iterator[None]:
-        """Hold one of the places for requests that cannot be answered at once, or refuse."""
-        if self.counters.queued >= self.settings.max_queue:
-            raise ServiceError("the server is overloaded; try again later", StatusCode.RESOURCE_EXHAUSTED)
-        self.counters.queued += 1
-        try:
-            yield
-        finally:
-            self.counters.queued -= 1
+    def place_in_queue(self) -> AbstractContextManager[None]:
+        """One of the places for requests that cannot be answered at once."""
+        return self.counters.place("queued", self.settings.max_queue, "the server is overloaded")
 
-    async def model(self, version: str) -> Model:
+    def model(self, version: str, call: ServicerContext | None = None) -> Model:
         if model := self.catalog.loaded(version):
             return model
-        with self.place_in_queue():
-            return await self.catalog.fetch(version)
+        if self.catalog.current is None:
+            raise ServiceError("the server is still loading its model; try again", StatusCode.UNAVAILABLE)
+        # The load, and its place, outlast a caller who gives up: else no retry would find it done.
+        place = ExitStack()
+        place.enter_context(self.place_in_queue())
+
+        def fetch() -> Model:
+            with place:
+                return self.catalog.fetch(version)
+
+        return _results([in_background(fetch)], call)[0]
 
     def checked_rows(self, message: pb.Rows, model: Model) -> np.ndarray:
         rows = wire.unpack_rows(message)
@@ -58,29 +63,49 @@ class Engine:
             )
         return rows
 
-    async def project(self, rows: np.ndarray, model: Model) -> Projection:
-        """Share the rows among the threads. Cancelling drops the slices that have not started."""
+    def project(self, rows: np.ndarray, model: Model, call: ServicerContext | None = None) -> Projection:
+        """Share the rows among the threads. Slices that have not started are dropped if `call` ends."""
         project = model.projector.project
         if len(rows) <= INLINE_ROWS:
             result = project(rows)
         else:
             size = min(max(math.ceil(len(rows) / self._n_threads), _SLICE_ROWS[0]), _SLICE_ROWS[1])
-            run = asyncio.get_running_loop().run_in_executor
-            slices = [run(self._threads, project, rows[at : at + size]) for at in range(0, len(rows), size)]
-            result = wire.joined(await asyncio.gather(*slices))
+            slices = [self._threads.submit(project, rows[at : at + size]) for at in range(0, len(rows), size)]
+            result = wire.joined(_results(slices, call))
         novel, invalid = np.count_nonzero(result.is_novel), np.count_nonzero(result.status)
         self.counters.count_rows(len(rows), int(novel), int(invalid))
         return result
 
 
-def status_of(error: Exception, method: str) -> tuple[StatusCode, str]:
-    """What a client is told. The text of an unexpected error goes to the log alone."""
-    if isinstance(error, ServiceError):
-        return error.code, str(error)
-    if isinstance(error, InputError):
-        return StatusCode.INVALID_ARGUMENT, str(error)
-    logs.bug("request failed", error, method=method)
-    return StatusCode.INTERNAL, "internal error; the server's log has the cause"
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Run `work` on a daemon thread, so that a read stuck on a dead store does not hold up the exit.
+
+    Cancelling the future only ends the wait for it.
+    """
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        with suppress(InvalidStateError):
+            try:
+                outcome.set_result(work())
+            except Exception as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=run, name="eigenfold-store", daemon=True).start()
+    return outcome
+
+
+def _results(futures: Sequence[Future[T]], call: ServicerContext | None) -> list[T]:
+    """Raises CancelledError once the call is cancelled or its deadline passes."""
+
+    def abandon() -> None:
+        for future in futures:
+            future.cancel()
+
+    if call and not call.add_callback(abandon):
+        abandon()
+    futures[-1].result()  # the last to start is the first to hear of a cancellation
+    return [future.result() for future in futures]
 
 
 def _cores() -> int:

@@ -3,6 +3,7 @@
 from grpc import StatusCode
 
 from eigenfold_core.errors import EigenfoldError, InputError, MissingError, ResourceError
+from eigenfold_service import logs
 
 CODES = {code.value[0]: code for code in StatusCode}  # by their number on the wire
 
@@ -40,3 +41,13 @@ def error_for(code: StatusCode, details: str | None, address: str) -> EigenfoldE
     if code in _SAME_AS_IN_PROCESS:
         return _SAME_AS_IN_PROCESS[code](cause)
     return ServiceError(f"{address} answered {code.name} ({cause}){_REMEDIES.get(code, '')}", code)
+
+
+def status_of(error: Exception, method: str) -> tuple[StatusCode, str]:
+    """What the server tells a client. The text of an unexpected error goes to the log alone."""
+    if isinstance(error, ServiceError):
+        return error.code, str(error)
+    if isinstance(error, InputError):
+        return StatusCode.INVALID_ARGUMENT, str(error)
+    logs.bug("request failed", error, method=method)
+    return StatusCode.INTERNAL, "internal error; the server's log has the cause"

@@ -1,44 +1,49 @@
-"""grpc.health.v1. grpcio's own servicer never ends a Watch, which would hold up every drain."""
+"""grpc.health.v1."""
 
-import asyncio
-from collections.abc import AsyncIterator
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health_pb2_grpc
-from grpc_health.v1.health_pb2 import HealthCheckResponse as Response
+from grpc_health.v1.health import HealthServicer
+from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from eigenfold_service.metrics import Counters
 from eigenfold_service.wire import SERVICE
 
 
-class Health(health_pb2_grpc.HealthServicer):
+class Health(HealthServicer):
     """Not serving, then serving once warm, then not serving for good once stopping."""
 
     def __init__(self, counters: Counters) -> None:
+        super().__init__()
         self._counters = counters
-        self._stopping = False
-        self._changed = asyncio.Event()
+        self._watchers: set[Callable[[None], None]] = set()
+        self._reporting, self._stopping = threading.Lock(), False
+        self._report(ready=False)
 
-    def report(self, *, ready: bool) -> None:
-        self._counters.ready, self._stopping = ready, not ready
-        self._changed.set()
-        self._changed = asyncio.Event()
+    def report_ready(self) -> None:
+        with self._reporting:
+            self._report(ready=not self._stopping)
 
-    async def Check(self, request: Any, context: grpc.aio.ServicerContext) -> Response:
-        response = self._status(request.service)
-        if response.status == Response.SERVICE_UNKNOWN:
-            await context.abort(grpc.StatusCode.NOT_FOUND, f"no such service; ask for {SERVICE}")
-        return response
+    def report_stopping(self) -> None:
+        with self._reporting:
+            self._stopping = True
+            self._report(ready=False)
 
-    async def Watch(self, request: Any, context: grpc.aio.ServicerContext) -> AsyncIterator[Response]:
-        while not self._stopping:
-            changed = self._changed
-            yield self._status(request.service)
-            await changed.wait()
-        yield self._status(request.service)
+    def end_watches(self) -> None:
+        """grpcio's servicer never ends one, so each would hold up the drain to its last second."""
+        for send in list(self._watchers):
+            send(None)
 
-    def _status(self, service: str) -> Response:
-        if service not in ("", SERVICE):
-            return Response(status=Response.SERVICE_UNKNOWN)
-        return Response(status=Response.SERVING if self._counters.ready else Response.NOT_SERVING)
+    def Watch(self, request: Any, context: grpc.ServicerContext, send_response_callback: Any = None) -> None:
+        self._watchers.add(send_response_callback)
+        if not context.add_callback(lambda: self._watchers.discard(send_response_callback)):
+            self._watchers.discard(send_response_callback)
+            return
+        super().Watch(request, context, send_response_callback)
+
+    def _report(self, *, ready: bool) -> None:
+        self._counters.ready = ready
+        for service in ("", SERVICE):
+            self.set(service, HealthCheckResponse.SERVING if ready else HealthCheckResponse.NOT_SERVING)

@@ -1,29 +1,38 @@
 """Counters in memory that the server's processes share, and their Prometheus form.
 
-Each process writes only its own `Counters`, from one thread, so counting takes no lock. A process
-that replaces a dead one carries on its totals.
+Each process writes only its own `Counters`, and one that replaces a dead one carries on its totals.
 """
 
 import ctypes
+import threading
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import c_bool, c_char, c_double, c_uint64
 from itertools import accumulate
+from typing import Literal
 
 import numpy as np
 from grpc import StatusCode
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
+from eigenfold_service.errors import ServiceError
+
 METHODS = {"Project": 0, "ProjectBatch": 1, "ProjectStream": 2, "GetModel": 3}
 _CODES = {code: index for index, code in enumerate(StatusCode)}
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _ROWS = (1, 4, 16, 64, 256, 1024, 4096, 16384)
+_counting = threading.Lock()
 
 
 class _Histogram(ctypes.Structure):
     _fields_ = (("counts", c_uint64 * (max(len(_SECONDS), len(_ROWS)) + 1)), ("total", c_double))
+
+    def observe(self, value: float, bounds: Sequence[float]) -> None:
+        self.counts[bisect_left(bounds, value)] += 1
+        self.total += value
 
 
 class Counters(ctypes.Structure):
@@ -48,20 +57,32 @@ class Counters(ctypes.Structure):
 
     def count_request(self, method: str, code: StatusCode, seconds: float) -> None:
         index = METHODS[method]
-        self.codes[index][_CODES[code]] += 1
-        histogram = self.seconds[index]
-        histogram.counts[bisect_left(_SECONDS, seconds)] += 1
-        histogram.total += seconds
+        with _counting:
+            self.codes[index][_CODES[code]] += 1
+            self.seconds[index].observe(seconds, _SECONDS)
 
     def count_size(self, method: str, rows: int) -> None:
-        histogram = self.sizes[METHODS[method]]
-        histogram.counts[bisect_left(_ROWS, rows)] += 1
-        histogram.total += rows
+        with _counting:
+            self.sizes[METHODS[method]].observe(rows, _ROWS)
 
     def count_rows(self, rows: int, novel: int, invalid: int) -> None:
-        self.ordinary_rows += rows - novel - invalid
-        self.novel_rows += novel
-        self.invalid_rows += invalid
+        with _counting:
+            self.ordinary_rows += rows - novel - invalid
+            self.novel_rows += novel
+            self.invalid_rows += invalid
+
+    @contextmanager
+    def place(self, gauge: Literal["queued", "streams"], places: int, full: str) -> Iterator[None]:
+        """Hold one of the places that `gauge` counts, or refuse with the words `full`."""
+        with _counting:
+            if getattr(self, gauge) >= places:
+                raise ServiceError(f"{full}; try again later", StatusCode.RESOURCE_EXHAUSTED)
+            setattr(self, gauge, getattr(self, gauge) + 1)
+        try:
+            yield
+        finally:
+            with _counting:
+                setattr(self, gauge, getattr(self, gauge) - 1)
 
     def forget_state(self) -> None:
         """The process is gone, and only its totals still hold."""

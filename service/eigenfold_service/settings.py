@@ -46,7 +46,7 @@ class ServerSettings(Section):
     max_queue: int = Field(64, ge=1, description="Most requests that wait for a thread or a version.")
     max_streams: int = Field(256, ge=1, description="Most open streams.")
     max_calls: int = Field(
-        512, ge=1, le=1 << 20, description="Most calls being read, and most that wait to be."
+        256, ge=1, le=1 << 14, description="Most other open calls, and most that wait to be read."
     )
 
     @model_validator(mode="after")

@@ -1,18 +1,19 @@
 """One ProjectStream call: read ahead a little, project what waits together, answer in order."""
 
-import asyncio
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from time import perf_counter
-from typing import Any
 
 import grpc
 import numpy as np
 
 from eigenfold_service import wire
-from eigenfold_service.catalog import Model
-from eigenfold_service.engine import Engine, status_of
-from eigenfold_service.errors import ServiceError
+from eigenfold_service.engine import Engine
+from eigenfold_service.errors import status_of
+from eigenfold_service.loader import Model
 from eigenfold_service.v1 import embedder_pb2 as pb
 
 _METHOD = "ProjectStream"
@@ -21,78 +22,88 @@ _READ_AHEAD_REQUESTS, _READ_AHEAD_BYTES = 256, 1 << 20
 
 
 @dataclass(slots=True)
-class _Request:
+class _Accepted:
     id: str
     read_at: float
-    model: Model | None = None
-    rows: Any = None
-    error: Exception | None = None
+    model: Model
+    rows: np.ndarray
 
-    def kind(self) -> object:
-        """Neighbours of one kind are answered together."""
-        return self.error or (id(self.model), self.rows.dtype)
+
+_Waiting = _Accepted | pb.ProjectStreamResponse  # a refusal is answered already, and only waits its turn
 
 
 class Stream:
-    def __init__(self, engine: Engine, context: grpc.aio.ServicerContext) -> None:
-        self._engine, self._context = engine, context
-        self._waiting: list[_Request] = []
+    def __init__(self, engine: Engine, requests: Iterator[pb.ProjectStreamRequest]) -> None:
+        self.complete = False  # whether the caller's last request was read
+        self._engine, self._requests = engine, requests
+        self._waiting: list[_Waiting] = []
         self._waiting_bytes = 0
-        self._arrived, self._taken = asyncio.Event(), asyncio.Event()
-        self._reader = asyncio.create_task(self._read())
-        self._reader.add_done_callback(lambda _: self._arrived.set())
+        self._reading = True
+        self._changed = threading.Condition()
 
     def stop_reading(self) -> None:
-        """Answer the requests already read, then end the call."""
-        self._reader.cancel()
+        """`responses` ends once the requests already read are answered."""
+        with self._changed:
+            self._reading = False
+            self._changed.notify_all()
 
-    async def answer_all(self) -> None:
-        while self._waiting or not self._reader.done():
-            await self._arrived.wait()
-            self._arrived.clear()
-            requests, self._waiting, self._waiting_bytes = self._waiting, [], 0
-            self._taken.set()
-            for _, alike in groupby(requests, _Request.kind):
-                await self._answer(list(alike))
-        if self._reader.cancelled():
-            raise ServiceError(
-                "the server is stopping; send the unanswered requests again", grpc.StatusCode.UNAVAILABLE
+    def responses(self) -> Iterator[pb.ProjectStreamResponse]:
+        threading.Thread(target=self._read, name="eigenfold-stream", daemon=True).start()
+        while waiting := self._take():
+            accepted = (request for request in waiting if isinstance(request, _Accepted))
+            runs = groupby(accepted, lambda request: (request.model.name, request.rows.dtype))
+            answers = chain.from_iterable(self._answer(list(run)) for _, run in runs)
+            for request in waiting:
+                yield next(answers) if isinstance(request, _Accepted) else request
+
+    def _take(self) -> list[_Waiting]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or not self._reading)
+            waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+            self._changed.notify()
+        return waiting
+
+    def _read(self) -> None:
+        with suppress(grpc.RpcError):  # the caller went away
+            for message in self._requests:
+                checked = self._check(message)
+                size = len(checked.id) + (checked.rows.nbytes if isinstance(checked, _Accepted) else 0)
+                with self._changed:
+                    if not self._reading:
+                        return
+                    self._waiting.append(checked)
+                    self._waiting_bytes += size
+                    self._changed.notify()
+                    self._changed.wait_for(self._has_room)
+            self.complete = True
+        self.stop_reading()
+
+    def _has_room(self) -> bool:
+        full = len(self._waiting) >= _READ_AHEAD_REQUESTS or self._waiting_bytes >= _READ_AHEAD_BYTES
+        return not (full and self._reading)
+
+    def _check(self, message: pb.ProjectStreamRequest) -> _Waiting:
+        read_at = perf_counter()
+        try:
+            model = self._engine.model(message.version)
+            return _Accepted(message.id, read_at, model, self._engine.checked_rows(message.rows, model))
+        except Exception as error:
+            code, cause = status_of(error, _METHOD)
+            self._engine.counters.count_request(_METHOD, code, perf_counter() - read_at)
+            return pb.ProjectStreamResponse(
+                id=message.id, refusal=pb.Refusal(code=code.value[0], message=cause)
             )
-        self._reader.result()
 
-    async def _read(self) -> None:
-        engine = self._engine
-        while (message := await self._context.read()) is not grpc.aio.EOF:
-            request = _Request(message.id, perf_counter())
-            try:
-                request.model = await engine.model(message.version)
-                request.rows = engine.checked_rows(message.rows, request.model)
-                self._waiting_bytes += request.rows.nbytes
-            except Exception as error:
-                request.error = error
-            self._waiting.append(request)
-            self._waiting_bytes += len(request.id) if request.error is None else message.ByteSize()
-            self._arrived.set()
-            if len(self._waiting) >= _READ_AHEAD_REQUESTS or self._waiting_bytes >= _READ_AHEAD_BYTES:
-                self._taken.clear()
-                await self._taken.wait()
-
-    async def _answer(self, requests: list[_Request]) -> None:
-        counters, first = self._engine.counters, requests[0]
-        if first.error:
-            code, message = status_of(first.error, _METHOD)
-            counters.count_request(_METHOD, code, perf_counter() - first.read_at)
-            refusal = pb.Refusal(code=code.value[0], message=message)
-            await self._context.write(pb.ProjectStreamResponse(id=first.id, refusal=refusal))
-            return
-        assert first.model
-        result = await self._engine.project(
-            np.concatenate([request.rows for request in requests]), first.model
+    def _answer(self, requests: list[_Accepted]) -> Iterator[pb.ProjectStreamResponse]:
+        counters = self._engine.counters
+        result = self._engine.project(
+            np.concatenate([request.rows for request in requests]), requests[0].model
         )
         stop = 0
         for request in requests:
             start, stop = stop, stop + len(request.rows)
             counters.count_size(_METHOD, stop - start)
             counters.count_request(_METHOD, grpc.StatusCode.OK, perf_counter() - request.read_at)
-            projection = wire.pack_projection(result, slice(start, stop))
-            await self._context.write(pb.ProjectStreamResponse(id=request.id, projection=projection))
+            yield pb.ProjectStreamResponse(
+                id=request.id, projection=wire.pack_projection(result, slice(start, stop))
+            )

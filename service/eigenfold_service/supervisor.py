@@ -9,7 +9,7 @@ from functools import partial
 
 from eigenfold_core.errors import EigenfoldError
 from eigenfold_service import logs
-from eigenfold_service.process import READY, serve_here, stop_on_signals
+from eigenfold_service.process import READY, STOP_SIGNALS, serve_until_signalled
 from eigenfold_service.settings import ServerSettings
 from eigenfold_service.site import Site, prepared_site
 
@@ -22,12 +22,17 @@ def serve(store: str, settings: ServerSettings) -> None:
     with prepared_site(store, settings) as site:
         logs.info("starting", store=site.store, address=site.settings.listen, metrics=site.settings.metrics)
         announce = partial(logs.info, "serving", address=site.settings.listen)
-        asyncio.run(serve_here(site, 0, announce) if settings.processes == 1 else _supervise(site, announce))
+        if settings.processes == 1:
+            serve_until_signalled(site, 0, announce)
+        else:
+            asyncio.run(_supervise(site, announce))
     logs.info("stopped")
 
 
 async def _supervise(site: Site, on_ready: Callable[[], None]) -> None:
-    stop = stop_on_signals()
+    stop = asyncio.Event()
+    for stop_signal in STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(stop_signal, stop.set)
     children = [_Child(site, number) for number in range(site.settings.processes)]
 
     async def keep_all_running() -> None:

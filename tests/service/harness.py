@@ -154,11 +154,9 @@ SERVE = [sys.executable, "-m", "eigenfold", "serve"]
 class ServeCommand:
     """`eigenfold serve` as a process, with its log parsed."""
 
-    def __init__(self, store, *flags, **popen_options):
+    def __init__(self, store, *flags, launcher=()):
         command = [*SERVE, str(store), "--listen", "127.0.0.1:0", "--metrics", "0", "--poll-seconds", "0.02"]
-        self.process = subprocess.Popen(
-            [*command, *flags], stderr=subprocess.PIPE, text=True, **popen_options
-        )
+        self.process = subprocess.Popen([*launcher, *command, *flags], stderr=subprocess.PIPE, text=True)
         self.lines = []
         self._reader = threading.Thread(target=self.lines.extend, args=(self.process.stderr,), daemon=True)
         self._reader.start()
@@ -175,7 +173,7 @@ class ServeCommand:
 
     def until(self, event):
         eventually(lambda: self.events(event) or self.process.poll() is not None)
-        assert self.events(event), self.lines
+        assert self.events(event), "".join(self.lines)
         return self.events(event)[0]
 
     def listening(self):

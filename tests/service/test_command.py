@@ -1,8 +1,9 @@
 """`eigenfold serve` as a process: starting, draining, and several processes."""
 
 import json
-import os
 import queue
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from eigenfold_service.server import serving
 from eigenfold_service.v1.embedder_pb2_grpc import EmbedderStub
 from service.harness import (
     PATIENCE,
+    ROOT,
     SERVE,
     ServeCommand,
     eventually,
@@ -175,16 +177,18 @@ def test_processes_share_the_port_and_the_model_and_a_dead_one_is_replaced(store
         eventually(lambda: len(server.events("draining")) == 2)  # no orphan keeps the port
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to become a user who can write nowhere")
-def test_it_starts_as_a_user_with_a_read_only_install_and_home():
-    with tempfile.TemporaryDirectory() as home:
-        Path(home).chmod(0o755)
-        version = publish(f"{home}/store")
-        nobody = {"user": 65534, "group": 65534, "extra_groups": [], "env": {"HOME": home}, "cwd": home}
-        try:
-            subprocess.run([sys.executable, "-c", "import eigenfold_service"], check=True, **nobody)
-        except (PermissionError, subprocess.CalledProcessError):
-            pytest.skip("other users cannot read this installation")
-        with ServeCommand(f"{home}/store", **nobody) as server, Client(server.ready().address) as client:
-            version.check(client.project(ROWS), ROWS)
-        assert server.process.returncode == 0
+def test_it_starts_as_an_ordinary_user_who_can_write_nowhere(store, version):
+    # In namespaces of its own: the installation, the home and the temporary folder become read-only.
+    folders = {sys.prefix, str(ROOT), str(Path.home()), tempfile.gettempdir()}
+    mounts = [
+        f"mount --rbind {f} {f} && mount -o remount,bind,ro {f}" for f in map(shlex.quote, sorted(folders))
+    ]
+    script = " && ".join([*mounts, 'exec unshare --map-user=1000 --map-group=1000 "$@"'])
+    confined = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    if not shutil.which("unshare") or subprocess.run([*confined, "true"], capture_output=True).returncode:
+        pytest.skip("needs user namespaces")
+    assert subprocess.run([*confined, "touch", store / "proof"], capture_output=True).returncode
+
+    with ServeCommand(store, launcher=confined) as server, Client(server.ready().address) as client:
+        version.check(client.project(ROWS), ROWS)
+    assert server.process.returncode == 0

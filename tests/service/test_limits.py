@@ -1,6 +1,7 @@
 """Size limits, overload, deadlines and cancellation."""
 
 import threading
+import time
 from collections import Counter
 
 import grpc
@@ -47,28 +48,24 @@ def test_ten_times_the_queue_is_shed_at_once_and_the_server_recovers(version, st
     assert metric(server, "queued_requests") == 0
 
 
-def test_single_calls_are_shed_while_the_event_loop_is_busy(version, start, monkeypatch):
-    server, request = start(max_calls=20), pb.ProjectRequest(point=points(1)[0])
-    busy, released, extend = threading.Event(), threading.Event(), LinearProjector.extend
-
-    def slow_extend(*arguments):
-        busy.set()
-        released.wait(PATIENCE)
-        return extend(*arguments)
-
-    monkeypatch.setattr(LinearProjector, "extend", slow_extend)
+def test_single_calls_past_the_limit_are_shed_and_the_server_recovers(version, start, monkeypatch):
+    server, request = start(max_calls=18, max_streams=1, max_queue=1), pb.ProjectRequest(point=points(1)[0])
+    released, extend = threading.Event(), LinearProjector.extend
+    monkeypatch.setattr(LinearProjector, "extend", lambda *given: released.wait(PATIENCE) and extend(*given))
     with stub_for(server.address) as stub:
         try:
-            calls = [stub.Project.future(request)]
-            busy.wait(PATIENCE)
-            calls += [stub.Project.future(request) for _ in range(200)]
-            eventually(lambda: sum(call.done() for call in calls) >= 170)
+            calls = [stub.Project.future(request) for _ in range(200)]
+            eventually(lambda: sum(call.done() for call in calls) >= 180)  # while none can finish
+            eventually(
+                lambda: calls.append(stub.Project.future(request)) or time.sleep(0.1) or calls[-1].done()
+            )
+            assert calls[-1].code() == StatusCode.RESOURCE_EXHAUSTED
         finally:
             released.set()
         codes = Counter(call.code() for call in calls)
-        assert codes.keys() == {StatusCode.OK, StatusCode.CANCELLED}
-        assert codes[StatusCode.OK] >= 20
-        assert stub.Project(request).version == version.name
+        assert codes.pop(StatusCode.OK) == 20
+        assert codes.keys() <= {StatusCode.RESOURCE_EXHAUSTED, StatusCode.CANCELLED}
+        eventually(lambda: stub.Project.future(request).code() == StatusCode.OK)
 
 
 @pytest.mark.parametrize("ending", ["DEADLINE_EXCEEDED", "CANCELLED"])
