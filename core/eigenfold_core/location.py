@@ -21,6 +21,7 @@ from eigenfold_core.errors import InputError, MissingError, ResourceError, Store
 Bytes = bytes | memoryview
 PathLike = str | os.PathLike[str]
 
+_UPLOAD_BYTES = 16 << 20
 OUTAGE_SECONDS = "EIGENFOLD_OUTAGE_SECONDS"  # the variable that says how long to retry an object store
 
 
@@ -57,6 +58,9 @@ class Location(ABC):
     @abstractmethod
     def clear(self, prefix: str = "") -> None:
         """Delete the folder `prefix`, if it exists."""
+
+    def remove_if_empty(self) -> None:  # noqa: B027  (an object store has no folders)
+        """Delete this folder if nothing is in it."""
 
     @abstractmethod
     def zarr_store(self, *, read_only: bool) -> Any: ...
@@ -133,9 +137,9 @@ class Folder(Location):
 
         return LocalStore(self.path, read_only=read_only)
 
-    def free_bytes(self) -> int:
-        existing = next(path for path in (self.path, *self.path.parents) if path.exists())
-        return shutil.disk_usage(existing).free
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            self.path.rmdir()
 
     @contextmanager
     def _staged(self, key: str, parts: tuple[Bytes, ...], durable: bool) -> Iterator[Path]:
@@ -195,7 +199,13 @@ class Bucket(Location):
 
     def write(self, key: str, *parts: Bytes, durable: bool = False) -> None:
         with self._connected("write") as (store, root):
-            store.put(root + key, b"".join(parts), chunk_size=16 << 20, max_concurrency=2)
+            if sum(map(len, parts)) <= _UPLOAD_BYTES:
+                store.put(root + key, b"".join(parts), use_multipart=False)
+            else:  # in slices, so that no second copy of it all is made
+                slices = (
+                    bytes(p[at : at + _UPLOAD_BYTES]) for p in parts for at in range(0, len(p), _UPLOAD_BYTES)
+                )
+                store.put(root + key, slices, chunk_size=_UPLOAD_BYTES, max_concurrency=2)
 
     def create(self, key: str, data: bytes) -> bool:
         from obstore.exceptions import AlreadyExistsError

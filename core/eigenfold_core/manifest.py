@@ -39,7 +39,6 @@ class NystromRecord(Record):
     kind: Literal["nystrom"] = "nystrom"
     novelty_threshold: float
     n_neighbors: int
-    alpha: float
     bandwidth: float  # in prepared units; 0 means adaptive
     beam: int  # width of the landmark search; 0 means exact
 
@@ -69,6 +68,7 @@ class Drift(Record):
     before: float  # had the new version not been aligned
     after: float
     since_first: float  # from the version that fixed the frame
+    since_backfill: float  # from the last version that advised a back-fill, or from the first
     backfill: bool  # whether coordinates stored downstream should be computed again
 
 
@@ -90,7 +90,7 @@ class Report(Record):
     residuals: list[float]  # |A x - (1 - eigenvalue) x| for each component
     errors: list[float]  # estimated relative error of each component
     landmarks: int | None = None
-    projection_error: float  # relative RMS, on fitted rows; on other than landmarks where there are such
+    projection_error: float = 0  # relative RMS, on fitted rows; on other than landmarks where there are such
     drift: Drift | None = None
     held_back: list[str] = []  # why the version was not promoted
     seconds: dict[str, float] = {}  # by stage

@@ -1,19 +1,14 @@
 """The frozen map from users' rows to the float32 rows that every later stage sees."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from eigenfold_core.kernels import rows as kernels
+from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.settings import Metric
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    """A read-only view. numba compiles writable and read-only arguments apart; this spares one."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def as_floats(rows: np.ndarray) -> np.ndarray:
@@ -34,6 +29,9 @@ class Preparation:
     shift: np.ndarray  # (features,) float64
     scale: float
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shift", read_only(self.shift))
+
     @classmethod
     def choose(cls, sample: np.ndarray, metric: Metric) -> "Preparation":
         rows = sample.astype(np.float64)
@@ -46,10 +44,15 @@ class Preparation:
         spread = np.median(spreads[spreads > 0]) if spreads.any() else 1.0
         return cls(metric, shift, math.ldexp(1, -math.frexp(spread)[1]))
 
+    @classmethod
+    def stored(cls, arrays: Mapping[str, np.ndarray], metric: Metric) -> "Preparation":
+        return cls(metric, arrays["shift"], float(arrays["scale"][0]))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"shift": self.shift, "scale": np.array([self.scale])}
+
     def __call__(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The prepared rows, and a RowStatus for each."""
         prepared, status = np.empty(rows.shape, np.float32), np.empty(len(rows), np.uint8)
-        kernels.prepare(
-            as_floats(rows), self.metric == "cosine", read_only(self.shift), self.scale, prepared, status
-        )
+        kernels.prepare(as_floats(rows), self.metric == "cosine", self.shift, self.scale, prepared, status)
         return prepared, status

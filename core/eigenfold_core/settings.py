@@ -81,7 +81,16 @@ class RunSettings(Section):
     allow_missing_chunks: bool = Field(False, description="Read absent Zarr chunks as their fill value.")
 
 
-class Settings(RunSettings, ModelSettings):
+class GateSettings(Section):
+    """When a new version may replace the current one."""
+
+    max_drift: Positive = Field(
+        0.2, description="Most that served coordinates may move, relative to their spread."
+    )
+    promote: bool = Field(False, description="Serve the new version even if it would be held back.")
+
+
+class Settings(GateSettings, RunSettings, ModelSettings):
     """All that `fit` accepts."""
 
     @property

@@ -2,6 +2,7 @@
 
     versions/<name>/            Zarr arrays, and manifest.json written last
     promotions/<number>.json    the highest number is the pointer
+    scratch/                    unfinished fits
 
 A promotion creates the next number, which only one writer can do, on a folder and on S3 alike.
 """
@@ -22,6 +23,7 @@ from eigenfold_core.location import Location, PathLike, locate
 from eigenfold_core.manifest import FORMAT, Manifest, Record
 
 MANIFEST = "manifest.json"
+SCRATCH = "scratch"
 _VERSION_NAME = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{6}")
 _PROMOTION_NAME = re.compile(r"\d{10}\.json")
 
@@ -90,14 +92,18 @@ class Store:
         try:
             stored = json.loads(bytes(location.read(MANIFEST)))
             if stored["format"] > FORMAT:
-                raise StoreError(f"version {name} has format {stored['format']}; upgrade eigenfold to read it")
+                raise StoreError(
+                    f"version {name} has format {stored['format']}; upgrade eigenfold to read it"
+                )
             if stored.pop("checksum") != _checksum(stored):
                 raise ValueError
             return Version(location, Manifest.model_validate(stored))
         except MissingError:
             raise self._no_version(name) from None
         except (ValueError, KeyError, TypeError):
-            raise DamagedError(f"{location}/{MANIFEST} is damaged; restore it, roll back or fit again") from None
+            raise DamagedError(
+                f"{location}/{MANIFEST} is damaged; restore it, roll back or fit again"
+            ) from None
 
     def folder_of(self, name: str) -> Location:
         if not _VERSION_NAME.fullmatch(name):  # names come from clients too

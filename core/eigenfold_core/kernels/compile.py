@@ -12,12 +12,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import caching
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Enough to vectorise sums; full fastmath would drop the checks for NaN and infinity.
-_OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Function) -> Function:
@@ -31,6 +37,13 @@ def kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile into the kernels that call it. It cannot be called from Python."""
     return numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True, _nrt=False)(function)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A read-only view. numba compiles for writable and read-only arguments apart; this spares one."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 @cache

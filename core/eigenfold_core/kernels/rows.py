@@ -7,6 +7,7 @@ from eigenfold_core.result import RowStatus
 
 # Far beyond any fitted row, and small enough that squared distances stay finite in float32.
 FARTHEST = 1e14
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _NOT_FINITE, _ZERO_VECTOR = int(RowStatus.NOT_FINITE), int(RowStatus.ZERO_VECTOR)
 
 
@@ -58,12 +59,12 @@ def mix(bits: np.uint64) -> np.uint64:
 
 
 @kernel
-def hash_words(words: np.ndarray, out: np.ndarray) -> None:
-    """A 64-bit hash of each row of a uint32 matrix."""
-    for i in range(len(words)):
+def hash_rows(rows: np.ndarray, out: np.ndarray) -> None:
+    """A 64-bit hash of each row's values, whatever type holds them."""
+    for i in range(len(rows)):
         total = np.uint64(0)
-        for f in range(words.shape[1]):
-            total += mix(np.uint64(words[i, f]) | (np.uint64(f + 1) << np.uint64(32)))
+        for f in range(rows.shape[1]):
+            total += mix(np.float64(rows[i, f]).view(np.uint64) + np.uint64(f + 1) * _GOLDEN)
         out[i] = mix(total)
 
 
@@ -71,7 +72,7 @@ def hash_words(words: np.ndarray, out: np.ndarray) -> None:
 def scramble(values: np.ndarray, salt: np.uint64, out: np.ndarray) -> None:
     """Random bits that depend on each uint64 value and the salt alone, however the work is split."""
     for i in range(len(values)):
-        out[i] = mix(values[i] + mix(salt + np.uint64(0x9E3779B97F4A7C15)))
+        out[i] = mix(values[i] + mix(salt + _GOLDEN))
 
 
 @kernel

@@ -7,6 +7,7 @@ import numpy as np
 from eigenfold_core.manifest import LinearRecord, NystromRecord
 from eigenfold_core.projectors.base import Projector
 from eigenfold_core.projectors.linear import LinearProjector
+from eigenfold_core.projectors.nystrom import NystromProjector
 from eigenfold_core.settings import Metric
 from eigenfold_core.store import Version
 
@@ -18,8 +19,9 @@ PROJECTOR = "projector/"  # the group, within a version, that serving reads; eac
 def build_projector(
     record: LinearRecord | NystromRecord, arrays: Mapping[str, np.ndarray], metric: Metric, version: str = ""
 ) -> Projector:
-    assert isinstance(record, LinearRecord)
-    return LinearProjector(record, arrays, metric, version)
+    if isinstance(record, LinearRecord):
+        return LinearProjector(record, arrays, metric, version)
+    return NystromProjector(record, arrays, metric, version)
 
 
 def load_projector(version: Version) -> Projector:

@@ -22,7 +22,7 @@ class Projector(ABC):
     def __init__(self, arrays: Mapping[str, np.ndarray], metric: Metric, version: str) -> None:
         self.arrays = arrays
         self.version = version
-        self.prepare = Preparation(metric, arrays["shift"], float(arrays["scale"][0]))
+        self.prepare = Preparation.stored(arrays, metric)
         self.n_features = len(arrays["shift"])
         self.n_components = len(arrays["offset"])
 

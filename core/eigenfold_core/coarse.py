@@ -1,0 +1,122 @@
+"""The coarse problem Bᵀ M A B c = θ Bᵀ M B c, small enough to factorise on the driver.
+
+A = I - P is self-adjoint under the stationary distribution M, and B interpolates from aggregates.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import scipy.linalg
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from eigenfold_core.ritz import ritz_pairs, whitening
+
+_SHIFT = 1e-13  # the constant makes the stiffness singular
+_DENSE_UP_TO = 2000
+
+
+@dataclass(frozen=True)
+class Projections:
+    """What one pass measures of a block of vectors X, whose first column is the constant."""
+
+    gram: np.ndarray  # Xᵀ M X
+    stiffness: np.ndarray  # Xᵀ M A X
+    squares: np.ndarray  # (A X)ᵀ M A X
+    restricted: np.ndarray  # Bᵀ M X
+    restricted_product: np.ndarray  # Bᵀ M A X
+
+    def of(self, rotation: np.ndarray) -> "Projections":
+        """The same for X @ rotation."""
+        square = (rotation.T @ matrix @ rotation for matrix in (self.gram, self.stiffness, self.squares))
+        return Projections(*square, self.restricted @ rotation, self.restricted_product @ rotation)  # type: ignore[call-arg]
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Better vectors X @ rotation + B @ coefficients, and their Ritz values."""
+
+    values: np.ndarray
+    rotation: np.ndarray
+    coefficients: np.ndarray
+
+
+class CoarseProblem:
+    def __init__(self, stiffness: sparse.csr_array, mass: sparse.csr_array, width: int, seed: int) -> None:
+        self.size = mass.shape[0]
+        self._stiffness, self._mass, self._width = (stiffness + stiffness.T) / 2, mass, width
+        if mass.nnz > 0.1 * self.size**2 or stiffness.nnz > 0.1 * self.size**2:
+            self._stiffness, self._mass = self._stiffness.toarray(), mass.toarray()
+        self._solve = _factorise(
+            self._stiffness + _SHIFT * (self._mass + sparse.diags_array(mass.diagonal()))
+        )
+        self._constant = mass @ np.ones(self.size)
+        one, zero = np.ones((1, 1)), np.zeros((1, 1))
+        constant = Projections(one, zero, zero, self._constant[:, None], np.zeros((self.size, 1)))
+        noise = np.random.default_rng(seed).normal(size=(self.size, width))
+        self.start = self._best_with(constant, self._krylov(mass @ noise, 5))
+
+    def correct(self, ritz: Projections, values: np.ndarray) -> Correction:
+        """Rayleigh-Ritz on Ritz vectors and those coarse directions that their residuals point to.
+
+        The coarse eigenvectors join too, so a mode that the block has missed is taken in.
+        """
+        residuals = (ritz.restricted_product - ritz.restricted * values)[:, 1:]
+        return self._best_with(ritz, np.hstack([self._krylov(residuals, 2), self.start.coefficients[:, 1:]]))
+
+    def resolution(self, ritz: Projections, values: np.ndarray) -> float:
+        """An estimate of the lowest eigenvalue whose vector the coarse level cannot represent.
+
+        It is the energy of a typical aggregate or, if lower, a Ritz vector's energy over the share
+        of it that lies outside the coarse space.
+        """
+        diagonal = self._mass.diagonal()
+        has_mass = diagonal > 0
+        typical = np.median(self._stiffness.diagonal()[has_mass] / diagonal[has_mass])
+        targets, fitted = ritz.restricted[:, 1:], np.zeros_like(ritz.restricted[:, 1:])
+        lumped = np.maximum(abs(self._mass) @ np.ones(self.size), 1e-300)[:, None]
+        for _ in range(12):  # Jacobi steps towards the projection; stopping early errs on the safe side
+            fitted += (targets - self._mass @ fitted) / lumped
+        outside = 1 - np.einsum("ij,ij->j", fitted, 2 * targets - self._mass @ fitted)
+        upper = slice(len(outside) // 2, None)
+        return float(min(typical, np.min(values[1:][upper] / np.maximum(outside[upper], 1e-12))))
+
+    def _krylov(self, sources: np.ndarray, depth: int) -> np.ndarray:
+        """An orthonormal basis of inverse iterations from `sources`, without the constant."""
+        if self.size <= depth * self._width:
+            return np.eye(self.size)
+        basis = np.ones((self.size, 1)) / np.sqrt(self._constant.sum())
+        for _ in range(depth):
+            block = self._solve(sources)
+            for _ in range(2):  # twice is enough
+                block = block - basis @ (basis.T @ (self._mass @ block))
+                block = block @ whitening(block.T @ (self._mass @ block))
+                if not block.shape[1]:
+                    return basis[:, 1:]
+            basis, sources = np.hstack([basis, block]), self._mass @ block
+        return basis[:, 1:]
+
+    def _best_with(self, known: Projections, directions: np.ndarray) -> Correction:
+        def bordered(inner: np.ndarray, restricted: np.ndarray, coarse: np.ndarray) -> np.ndarray:
+            border = directions.T @ restricted
+            return np.block([[inner, border.T], [border, directions.T @ (coarse @ directions)]])
+
+        values, coefficients = ritz_pairs(
+            bordered(known.stiffness, known.restricted_product, self._stiffness),
+            bordered(known.gram, known.restricted, self._mass),
+            self._width,
+        )
+        return Correction(
+            values, coefficients[: len(known.gram)], directions @ coefficients[len(known.gram) :]
+        )
+
+
+def _factorise(matrix: np.ndarray | sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
+    # An aggregate that smoothing has emptied has no equation; it gets the trivial one.
+    matrix = matrix + sparse.diags_array((matrix.diagonal() == 0).astype(float))
+    if isinstance(matrix, np.ndarray) and len(matrix) <= _DENSE_UP_TO:
+        return partial(scipy.linalg.lu_solve, scipy.linalg.lu_factor(matrix), check_finite=False)
+    options = {"SymmetricMode": True}
+    return splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options).solve

@@ -1,0 +1,109 @@
+"""Sorting rows into groups: by label, by equal value, and by k-means."""
+
+import numpy as np
+
+from eigenfold_core.kernels import rows as kernels
+from eigenfold_core.kernels.compile import read_only
+from eigenfold_core.kernels.distances import all_squares, workspace
+
+_SQUARES_AT_ONCE = 1 << 18  # fits the second-level cache
+
+
+def starts_of(sizes: np.ndarray | list[int]) -> np.ndarray:
+    """Where each of consecutive groups starts, and last where they end."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def group_by(labels: np.ndarray, n_labels: int) -> tuple[np.ndarray, np.ndarray]:
+    """A stable order by label, and where each label starts in it."""
+    order, starts = np.empty(len(labels), np.int64), np.zeros(n_labels + 1, np.int64)
+    kernels.group_order(read_only(np.ascontiguousarray(labels, np.int64)), starts, order)
+    return order, starts
+
+
+def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One position for each distinct value, in rising order of value, and each value's rank among them."""
+    order = np.argsort(values)
+    ordered = values[order]
+    is_new = np.ones(len(values), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    ranks = np.empty(len(values), np.int64)
+    ranks[order] = np.cumsum(is_new) - 1
+    return order[is_new], ranks
+
+
+def hash_rows(rows: np.ndarray) -> np.ndarray:
+    hashes = np.empty(len(rows), np.uint64)
+    kernels.hash_rows(read_only(rows), hashes)
+    return hashes
+
+
+def scramble(values: np.ndarray, seed: int) -> np.ndarray:
+    """Random 64-bit numbers that depend on each value and the seed alone."""
+    bits = np.empty(len(values), np.uint64)
+    kernels.scramble(read_only(values.astype(np.uint64, copy=False)), np.uint64(seed), bits)
+    return bits
+
+
+def squares_between(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Squared euclidean distances, to within rounding of the centres' spread."""
+    squares = np.empty((len(rows), len(centres)), np.float32)
+    all_squares(read_only(rows), read_only(centres), workspace(*centres.shape), squares)
+    return squares
+
+
+def nearest_centre(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    step = max(2048, _SQUARES_AT_ONCE // len(centres))
+    labels = np.empty(len(rows), np.int64)
+    for start in range(0, len(rows), step):
+        squares_between(rows[start : start + step], centres).argmin(axis=1, out=labels[start : start + step])
+    return labels
+
+
+def means_by_label(rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the size of each label that occurs."""
+    sizes = np.bincount(labels)
+    sums = np.zeros((len(sizes), rows.shape[1]))
+    kernels.add_by_label(read_only(rows), labels, sums)
+    occurs = sizes > 0
+    return (sums[occurs] / sizes[occurs, None]).astype(np.float32), sizes[occurs]
+
+
+def k_means(shuffled: np.ndarray, count: int, rounds: int = 4) -> np.ndarray:
+    """About `count` centres of rows that come in random order. None gets many times its share."""
+    centres = shuffled[:count]
+    for _ in range(rounds):
+        labels = nearest_centre(shuffled, centres)
+        centres, sizes = means_by_label(shuffled, labels)
+    share = len(shuffled) / count
+    parts = [centres[sizes <= 3 * share]]
+    for label, size in zip(np.unique(labels)[sizes > 3 * share], sizes[sizes > 3 * share], strict=True):
+        members = shuffled[labels == label]
+        # Rows that differ by rounding alone cannot be split.
+        parts.append(k_means(members, round(size / share), 2) if size < len(shuffled) else centres)
+    return np.concatenate(parts)
+
+
+def bisection_order(centres: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """An order in which each half, quarter and so on of the total size is a compact set."""
+    if len(centres) <= 2:
+        return np.arange(len(centres))
+    centred = (centres - centres.mean(axis=0)).astype(np.float64)
+    along = centred @ centred[np.argmax(np.einsum("ij,ij->i", centred, centred))]
+    for _ in range(4):  # power steps towards the principal axis
+        along = centred @ (centred.T @ (along / (np.abs(along).max() or 1)))
+    order = np.argsort(along, kind="stable")
+    cut = np.clip(np.searchsorted(np.cumsum(sizes[order]), sizes.sum() / 2), 1, len(order) - 1)
+    return np.concatenate(
+        [half[bisection_order(centres[half], sizes[half])] for half in np.split(order, [cut])]
+    )
+
+
+def chain_order(centres: np.ndarray) -> np.ndarray:
+    """An order that steps from each centre to the nearest one not yet visited."""
+    squares = squares_between(centres, centres)
+    order = [int(squares.sum(axis=1).argmax())]
+    for _ in range(len(centres) - 1):
+        squares[:, order[-1]] = np.inf
+        order.append(int(squares[order[-1]].argmin()))
+    return np.array(order)

@@ -1,0 +1,143 @@
+"""From neighbour lists to the rows of a symmetric sparse matrix, and its connected components.
+
+A block's matrix is CSR. Columns below its number of rows are its own; the rest are ghosts, the
+nodes of other blocks that it has edges to.
+"""
+
+import numpy as np
+
+from eigenfold_core.kernels.compile import helper, kernel
+from eigenfold_core.kernels.lists import key_of, node_of, square_of
+
+
+@helper
+def _points_to(lists: np.ndarray, degrees: np.ndarray, row: int, node: int) -> bool:
+    found = 0
+    for rank in range(lists.shape[1]):
+        found += (node_of(lists[row, rank]) == node) & (rank < degrees[row])
+    return found > 0
+
+
+@kernel
+def mark_one_way(
+    lists: np.ndarray,
+    degrees: np.ndarray,
+    first_node: int,
+    arrival_rows: np.ndarray,
+    arrival_keys: np.ndarray,
+    one_way: np.ndarray,
+    arrival_one_way: np.ndarray,
+    added: np.ndarray,
+) -> None:
+    """Mark the edges into this block that have no edge back, and count them by target in `added`.
+
+    Row i has edges to the first degrees[i] nodes of its list. Arrivals are edges from other blocks.
+    """
+    for i in range(len(lists)):
+        for rank in range(degrees[i]):
+            target = node_of(lists[i, rank]) - first_node
+            if 0 <= target < len(lists):
+                missing = not _points_to(lists, degrees, target, first_node + i)
+                one_way[i, rank] = missing
+                added[target] += missing
+    for a in range(len(arrival_rows)):
+        arrival_one_way[a] = not _points_to(lists, degrees, arrival_rows[a], node_of(arrival_keys[a]))
+        added[arrival_rows[a]] += arrival_one_way[a]
+
+
+@kernel
+def fill_union(
+    lists: np.ndarray,
+    degrees: np.ndarray,
+    first_node: int,
+    one_way: np.ndarray,
+    extra_rows: np.ndarray,
+    extra_keys: np.ndarray,
+    cursors: np.ndarray,
+    keys: np.ndarray,
+) -> None:
+    """Write each row's own edges, the reverses of one-way edges, and the extra ones, at its cursor."""
+    for i in range(len(lists)):
+        for rank in range(degrees[i]):
+            keys[cursors[i] + rank] = lists[i, rank]
+        cursors[i] += degrees[i]
+        for rank in range(degrees[i]):
+            if one_way[i, rank]:
+                target = node_of(lists[i, rank]) - first_node
+                keys[cursors[target]] = key_of(square_of(lists[i, rank]), first_node + i)
+                cursors[target] += 1
+    for a in range(len(extra_rows)):
+        keys[cursors[extra_rows[a]]] = extra_keys[a]
+        cursors[extra_rows[a]] += 1
+
+
+@kernel
+def scale_edges(
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """out = diag(left) values diag(right)"""
+    for i in range(len(indptr) - 1):
+        for e in range(indptr[i], indptr[i + 1]):
+            out[e] = values[e] * (left[i] * right[columns[e]])
+
+
+@kernel
+def sum_edges(
+    indptr: np.ndarray, columns: np.ndarray, values: np.ndarray, right: np.ndarray, out: np.ndarray
+) -> None:
+    """out = values @ right"""
+    for i in range(len(indptr) - 1):
+        total = 0.0
+        for e in range(indptr[i], indptr[i + 1]):
+            total += values[e] * right[columns[e]]
+        out[i] = total
+
+
+@helper
+def _root(parents: np.ndarray, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@kernel
+def find_components(
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    least: float,
+    starts: np.ndarray,
+    roots: np.ndarray,
+) -> None:
+    """The first row of each row's component, under edges of at least `least` within one range of rows."""
+    for part in range(len(starts) - 1):
+        for i in range(starts[part], starts[part + 1]):
+            roots[i] = mine = i
+            for e in range(indptr[i], indptr[i + 1]):
+                j = columns[e]
+                if (j >= starts[part]) & (j < i) & (values[e] >= least) and roots[j] != mine:
+                    theirs = _root(roots, j)
+                    roots[max(mine, theirs)] = min(mine, theirs)
+                    mine = min(mine, theirs)
+    for i in range(len(roots)):
+        roots[i] = roots[roots[i]]
+
+
+@kernel
+def sum_leaving(
+    indptr: np.ndarray, columns: np.ndarray, values: np.ndarray, labels: np.ndarray, out: np.ndarray
+) -> None:
+    """Each row's total over the edges that lead to another label or to a ghost."""
+    rows = len(labels)
+    for i in range(rows):
+        total = 0.0
+        for e in range(indptr[i], indptr[i + 1]):
+            j = columns[e]
+            total += values[e] * ((j >= rows) | (labels[min(j, rows - 1)] != labels[i]))
+        out[i] = total

@@ -1,0 +1,73 @@
+"""Neighbour lists: sorted rows of 64-bit keys, a squared float32 distance above a 32-bit node id.
+
+Comparing keys compares distances and settles ties by id, so a list holds the same keys in whatever
+order candidates were offered.
+"""
+
+import numpy as np
+
+from eigenfold_core.kernels.compile import helper, kernel
+
+NO_NODE = 0xFFFFFFFF
+EMPTY = np.uint64(0x7F800000FFFFFFFF)  # no node, infinitely far
+
+
+@helper
+def key_of(square: np.float32, node: int) -> np.uint64:
+    return (np.uint64(np.float32(square).view(np.uint32)) << np.uint64(32)) | np.uint64(node)
+
+
+@helper
+def node_of(key: np.uint64) -> int:
+    return np.int64(key & np.uint64(NO_NODE))  # type: ignore[return-value]
+
+
+@helper
+def square_of(key: np.uint64) -> np.float32:
+    return np.uint32(key >> np.uint64(32)).view(np.float32)
+
+
+@helper
+def offer(lists: np.ndarray, row: int, key: np.uint64) -> None:
+    """Put `key` in its place if it beats the last one and its node is not there yet."""
+    width = lists.shape[1]
+    if key >= lists[row, width - 1]:
+        return
+    present = 0
+    for rank in range(width):
+        present += node_of(lists[row, rank]) == node_of(key)
+    if present:
+        return
+    before = np.uint64(0)
+    for rank in range(width):  # free of branches, which would be mispredicted
+        here = lists[row, rank]
+        lists[row, rank] = min(max(before, key), here)
+        before = here
+
+
+@kernel
+def merge(lists: np.ndarray, rows: np.ndarray, offers: np.ndarray) -> None:
+    """Offer each key of offers[i] to lists[rows[i]]."""
+    for i in range(len(rows)):
+        for rank in range(offers.shape[1]):
+            offer(lists, rows[i], offers[i, rank])
+
+
+def empty_lists(count: int, width: int) -> np.ndarray:
+    return np.full((count, width), EMPTY)
+
+
+def nodes_in(lists: np.ndarray) -> np.ndarray:
+    """A view of the lists' node ids; NO_NODE where a place is empty."""
+    return lists.view(np.uint32)[..., ::2]
+
+
+def squares_in(lists: np.ndarray) -> np.ndarray:
+    """A view of the lists' squared distances."""
+    return lists.view(np.float32)[..., 1::2]
+
+
+def lists_of(squares: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    lists = np.empty(nodes.shape, np.uint64)
+    squares_in(lists)[:], nodes_in(lists)[:] = squares, nodes
+    return lists

@@ -1,0 +1,72 @@
+"""The solver's hot loop: one block of the graph Laplacian times a block of vectors.
+
+A = I - P is applied as (A x)_i = sum_j p_ij (x_i - x_j). Differences keep the digits of eigenvalues
+near zero, which x - P x would lose, and make A times a constant exactly zero.
+"""
+
+import numpy as np
+
+from eigenfold_core.kernels.compile import helper, kernel
+from eigenfold_core.kernels.rows import mix
+from eigenfold_core.kernels.simd import load, load_either, splat, store
+
+LANES = 16  # blocks of vectors are a multiple of this wide
+
+
+@helper
+def _combine(
+    product: np.ndarray,
+    x: np.ndarray,
+    earlier: np.ndarray,
+    terms: np.ndarray,
+    i: int,
+    column: int,
+    out: np.ndarray,
+) -> None:
+    mine, before = load(x, i, column, LANES), load(earlier, i, column, LANES)
+    store(out, i, column, mine * terms[1] + (mine - before) * terms[2] + product * terms[0])
+
+
+@kernel
+def recur(
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    steps: np.ndarray,
+    x: np.ndarray,
+    ghosts: np.ndarray,
+    earlier: np.ndarray,
+    terms: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """out = terms[0] A x + terms[1] x + terms[2] (x - earlier)"""
+    width = x.shape[1]
+    for i in range(len(x)):
+        for left in range(0, width - LANES, 2 * LANES):  # two vectors at once: a row's two cache lines
+            right = left + LANES
+            mine_left, mine_right = load(x, i, left, LANES), load(x, i, right, LANES)
+            sum_left = sum_right = splat(0, mine_left)
+            for e in range(indptr[i], indptr[i + 1]):
+                j, step = columns[np.uint64(e)], steps[np.uint64(e)]
+                sum_left = sum_left + (mine_left - load_either(x, j, left, ghosts, LANES)) * step
+                sum_right = sum_right + (mine_right - load_either(x, j, right, ghosts, LANES)) * step
+            _combine(sum_left, x, earlier, terms, i, left, out)
+            _combine(sum_right, x, earlier, terms, i, right, out)
+        if width % (2 * LANES):
+            last = width - LANES
+            mine = load(x, i, last, LANES)
+            total = splat(0, mine)
+            for e in range(indptr[i], indptr[i + 1]):
+                j, step = columns[np.uint64(e)], steps[np.uint64(e)]
+                total = total + (mine - load_either(x, j, last, ghosts, LANES)) * step
+            _combine(total, x, earlier, terms, i, last, out)
+
+
+@kernel
+def add_noise(seeds: np.ndarray, sizes: np.ndarray, x: np.ndarray) -> None:
+    """Add uniform noise of standard deviation sizes[column], which depends on the row's seed alone."""
+    for i in range(len(x)):
+        for column in range(x.shape[1]):
+            bits = mix(seeds[i] + np.uint64(column)) >> np.uint64(40)
+            x[i, column] += sizes[column] * (
+                np.float32(bits) * np.float32(12**0.5 / 2**24) - np.float32(3**0.5)
+            )

@@ -1,0 +1,158 @@
+"""Vectors that live in registers, for the loops that LLVM will not vectorise by itself.
+
+They are plain LLVM vectors, which every CPU splits into registers of its own width. Arrays are
+C-contiguous and addressed as [row, column]; nothing is bounds-checked.
+"""
+
+import operator
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FEATURES = numba.config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = "" if numba.config.CPU_NAME else llvm.get_host_cpu_features().flatten()
+
+# The widest vector of which eight fit in the registers with room to spare.
+PANEL = 32 if "+avx512f" in _FEATURES else 8
+
+_I32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(name=f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """The address of array[row, column], from a call's first three arguments."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    row, column = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
+    width = builder.extract_value(array.shape, 1)
+    return builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
+
+
+def _spread(context: Any, builder: Any, value: Any, value_type: Any, vector: Vector) -> Any:
+    blank = ir.Constant(context.get_value_type(vector), None)
+    first = builder.insert_element(blank, context.cast(builder, value, value_type, vector.dtype), _I32(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_I32, vector.lanes), None))
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """array[row, column : column + lanes]"""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args)
+        return builder.load(builder.bitcast(address, context.get_value_type(vector).as_pointer()), align=4)
+
+    return vector(array, row, column, lanes), generate
+
+
+@intrinsic(prefer_literal=True)
+def load_either(typing: Any, array: Any, row: Any, column: Any, more: Any, lanes: Any) -> Any:
+    """Like `load`, where the rows of `more` continue those of `array`. It chooses without a branch."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first, second = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 3))
+        at, within = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
+        rows, width = cgutils.unpack_tuple(builder, first.shape)
+        continued = builder.gep(second.data, [builder.neg(builder.mul(rows, width))])
+        base = builder.select(builder.icmp_signed("<", at, rows), first.data, continued)
+        address = builder.gep(base, [builder.add(builder.mul(at, width), within)])
+        return builder.load(builder.bitcast(address, context.get_value_type(vector).as_pointer()), align=4)
+
+    return vector(array, row, column, more, lanes), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
+    """array[row, column : column + lanes] = vector"""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args)
+        builder.store(args[3], builder.bitcast(address, args[3].type.as_pointer()), align=4)
+
+    return types.void(array, row, column, vector), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, row: Any, column: Any) -> Any:
+    """Start loading the cache line of array[row, column]."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])
+
+    return types.void(array, row, column), generate
+
+
+@intrinsic
+def splat(typing: Any, value: Any, like: Any) -> Any:
+    """A vector of the same type as `like`, with `value` in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _spread(context, builder, args[0], value, like)
+
+    return like(value, like), generate
+
+
+@intrinsic
+def at_most(typing: Any, left: Any, right: Any) -> Any:
+    """An integer whose bit i says whether left[i] <= right[i]."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<=", *args), ir.IntType(left.lanes))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(left, right), generate
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the lowest set bit."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), generate
+
+
+def _define(operation: Any, instruction: str) -> None:
+    """Let `vector op vector` and `vector op number` work lane by lane."""
+
+    @type_callable(operation)
+    def result_type(context: Any) -> Any:
+        return lambda left, right: left if isinstance(left, Vector) else None
+
+    @lower_builtin(operation, Vector, Vector)
+    @lower_builtin(operation, Vector, types.Number)
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, other = signature.args
+        right = args[1] if other == vector else _spread(context, builder, args[1], other, vector)
+        return getattr(builder, instruction)(args[0], right, flags=("contract",))
+
+
+for _operation, _instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
+    _define(_operation, _instruction)

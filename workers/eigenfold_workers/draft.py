@@ -1,0 +1,72 @@
+"""A version being written. Tasks write its chunks; nobody sees it until its manifest is there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from eigenfold_core.arrays import StoredArray
+from eigenfold_core.location import Location
+from eigenfold_core.manifest import ArrayRecord
+from eigenfold_workers.execution.runner import Runner
+from eigenfold_workers.execution.scratch import Table
+
+_CHUNK_BYTES = 16_000_000
+
+
+def chunk_rows(row_bytes: int) -> int:
+    return max(1, _CHUNK_BYTES // row_bytes)
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a table, whose blocks end to end have `size` rows."""
+
+    table: Table
+    name: str
+    size: int | None = None  # by default one row for each of the table's
+
+    def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        if self.size is None:
+            return self.table.pieces(self.name, start, stop)
+        return (self.table.get(block, self.name) for block in self.table.blocks)
+
+
+@dataclass
+class Draft:
+    location: Location
+    arrays: dict[str, ArrayRecord] = field(default_factory=dict)
+
+    def write(self, prefix: str, **arrays: np.ndarray) -> None:
+        """Small arrays, each as one chunk."""
+        for name, values in arrays.items():
+            self.arrays[prefix + name] = StoredArray.write_whole(self.location / (prefix + name), values)
+
+    def copy(self, runner: Runner, prefix: str, whole: bool, **columns: Column) -> None:
+        """Columns of tables, in chunks or `whole`, as one chunk that a server can map."""
+        planned = {}
+        for name, column in columns.items():
+            like, size = column.table.get(0, column.name, 0, 1), column.size or column.table.size
+            most = size if whole else chunk_rows(like.nbytes)
+            planned[name] = StoredArray.plan(
+                self.location / (prefix + name), (size, *like.shape[1:]), like.dtype, most
+            )
+        jobs = [
+            (array, columns[name], chunk)
+            for name, array in planned.items()
+            for chunk in range(array.n_chunks)
+        ]
+        checksums = iter(runner.map(_copy_chunk, *zip(*jobs, strict=True)))
+        for name, array in planned.items():
+            self.arrays[prefix + name] = array.finish([next(checksums) for _ in range(array.n_chunks)])
+
+    def read(self, prefix: str) -> dict[str, np.ndarray]:
+        return {
+            name.removeprefix(prefix): StoredArray(self.location / name, record).read()
+            for name, record in self.arrays.items()
+            if name.startswith(prefix)
+        }
+
+
+def _copy_chunk(array: StoredArray, column: Column, chunk: int) -> str:
+    return array.write_chunk(chunk, *column.pieces(*array.span(chunk)))

@@ -1,0 +1,1 @@
+"""How stages run: tasks on Dask, their data in scratch storage, their progress in a journal."""

@@ -1,0 +1,107 @@
+"""The record of finished stages, from which a killed fit resumes.
+
+An entry counts only while what it depends on is unchanged. That includes the names of the tables
+it was made from, so redoing one stage voids all that follow it.
+"""
+
+import json
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import xxhash
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from eigenfold_core.errors import MissingError
+from eigenfold_workers.execution.runner import log
+from eigenfold_workers.execution.scratch import Scratch
+
+Outcome = TypeVar("Outcome", bound=BaseModel)
+_KEY = "journal.json"
+_TABLE_NAME = re.compile(r"[a-z-]+-[0-9a-f]{12}")
+
+
+class Journal:
+    def __init__(self, scratch: Scratch) -> None:
+        self.basis: object = None  # what every stage depends on
+        self.seconds: dict[str, float] = {}
+        self._scratch = scratch
+        self._entries: dict[str, Any] = {}
+        with suppress(MissingError, ValueError):
+            self._entries = json.loads(bytes(scratch.location.read(_KEY)))
+            self._forget_what_is_incomplete()
+        self._drop_unshared(name for name in scratch.location.children() if _TABLE_NAME.fullmatch(name))
+
+    @property
+    def has_stages(self) -> bool:
+        return any(entry["tables"] for entry in self._entries.values())
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        log.info("%s: started", stage, extra={"stage": stage})
+        scratch, started = self._scratch, time.perf_counter()
+        read, written = scratch.bytes_read, scratch.bytes_written
+        yield
+        seconds = time.perf_counter() - started
+        self.seconds[stage] = self.seconds.get(stage, 0) + seconds
+        traffic = {"read": scratch.bytes_read - read, "written": scratch.bytes_written - written}
+        log.info("%s: done in %.1f s", stage, seconds, extra={"stage": stage, "seconds": seconds, **traffic})
+
+    def stage(self, stage: str, kind: type[Outcome], depends: object, run: Callable[[], Outcome]) -> Outcome:
+        """The outcome of `run`, or that of an earlier process."""
+        if (outcome := self.recall(stage, kind, depends)) is not None:
+            log.info("%s: resumed", stage)
+            return outcome
+        if stale := self._entries.pop(stage, None):
+            self._drop_unshared(stale["tables"])
+        with self.timed(stage):
+            outcome = run()
+            self.record(stage, depends, outcome)
+        return outcome
+
+    def recall(self, name: str, kind: type[Outcome], depends: object) -> Outcome | None:
+        is_current = name in self._entries and self._entries[name]["depends"] == self._digest(depends)
+        return self.recall_any(name, kind) if is_current else None
+
+    def recall_any(self, name: str, kind: type[Outcome]) -> Outcome | None:
+        """The entry, whatever it depended on."""
+        entry = self._entries.get(name)
+        return entry and kind.model_validate(entry["outcome"], context=self._scratch)
+
+    def record(self, name: str, depends: object, outcome: BaseModel) -> None:
+        fields = outcome.model_dump(mode="json")
+        stored = {table: self._stored_bytes(table) for table in _tables_in(fields)}
+        self._entries[name] = {"depends": self._digest(depends), "outcome": fields, "tables": stored}
+        self._scratch.location.write(_KEY, json.dumps(self._entries).encode())
+
+    def _drop_unshared(self, tables: Iterable[str]) -> None:
+        """Delete those of the tables that no entry refers to."""
+        wanted = {table for entry in self._entries.values() for table in entry["tables"]}
+        for table in set(tables) - wanted:
+            self._scratch.drop(table)
+
+    def _forget_what_is_incomplete(self) -> None:
+        """Scratch files are not flushed, so a power cut or a cleaner may have taken some."""
+        self._entries = {
+            name: entry
+            for name, entry in self._entries.items()
+            if all(self._stored_bytes(table) == size for table, size in entry["tables"].items())
+        }
+
+    def _stored_bytes(self, table: str) -> int:
+        sizes = self._scratch.location.sizes(table)
+        return sum(size for key, size in sizes.items() if key.endswith(".npy"))
+
+    def _digest(self, depends: object) -> str:
+        return xxhash.xxh3_64_hexdigest(to_json([self.basis, depends]))
+
+
+def _tables_in(fields: Any) -> Iterator[str]:
+    if isinstance(fields, dict):
+        if fields.get("durable"):
+            yield fields["name"]
+        for value in fields.values():
+            yield from _tables_in(value)

@@ -1,0 +1,84 @@
+"""Running one task per block on Dask: in this process's threads, or on a cluster."""
+
+import ctypes
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import dask.threaded
+from threadpoolctl import ThreadpoolController
+
+from eigenfold_workers.execution.budget import Budget
+from eigenfold_workers.execution.scratch import Scratch
+
+Result = TypeVar("Result")
+log = logging.getLogger("eigenfold")
+
+
+class Runner(ABC):
+    """Tasks are idempotent functions that read and write tables and return something small."""
+
+    def __init__(self, budget: Budget, scratch: Scratch) -> None:
+        self.budget = budget
+        self.scratch = scratch
+        self.n_tasks = 0
+
+    def map(self, task: Callable[..., Result], *each: Iterable[Any], **shared: Any) -> list[Result]:
+        """task(*one of each, **shared) for all of them, in order, once all have finished."""
+        calls = [partial(task, *arguments, **shared) for arguments in zip(*each, strict=True)]
+        self.n_tasks += len(calls)
+        return self._run(task.__name__.strip("_"), calls)
+
+    def one(self, task: Callable[..., Result], *arguments: Any, **shared: Any) -> Result:
+        return self.map(task, *([argument] for argument in arguments), **shared)[0]
+
+    @abstractmethod
+    def compute(self, delayed: list[Any]) -> None:
+        """Run tasks that hang on a graph of the caller's own."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop what is still running."""
+
+    @abstractmethod
+    def _run(self, name: str, calls: list[Callable[[], Result]]) -> list[Result]: ...
+
+
+class ThreadRunner(Runner):
+    def __init__(self, budget: Budget, scratch: Scratch) -> None:
+        super().__init__(budget, scratch)
+        self._pool = ThreadPoolExecutor(budget.slots, "eigenfold")
+        self._limits = blas().limit(limits=1)  # the tasks are the parallelism
+
+    def compute(self, delayed: list[Any]) -> None:
+        dask.compute(*delayed, scheduler="threads", pool=self._pool)
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._limits.restore_original_limits()
+
+    def _run(self, name: str, calls: list[Callable[[], Result]]) -> list[Result]:
+        if len(calls) == 1:
+            return [calls[0]()]
+        graph = {(name, number): (call,) for number, call in enumerate(calls)}
+        results = dask.threaded.get(graph, list(graph), pool=self._pool)
+        if self.budget.is_tight:
+            release_free_memory()
+        return list(results)
+
+
+@cache
+def blas() -> Any:
+    import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be found)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def release_free_memory() -> None:
+    """Hand freed memory back to the system; glibc would keep it resident."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

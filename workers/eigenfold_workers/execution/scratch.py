@@ -1,0 +1,187 @@
+"""Where tasks leave arrays for later tasks. Tasks carry references to these, never the data.
+
+Every array is written once under a name of its own, so a task may run twice and a lost worker
+loses nothing. On one machine, short-lived arrays stay in memory for as long as there is room.
+"""
+
+import io
+import itertools
+import math
+import secrets
+import threading
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+from eigenfold_core.arrays import bytes_of
+from eigenfold_core.errors import DamagedError
+from eigenfold_core.grouping import group_by, starts_of
+from eigenfold_core.kernels.compile import read_only
+from eigenfold_core.location import Folder, Location
+
+_HEADER_BYTES = 128  # of a .npy file with one or two plain dimensions
+
+
+class Scratch:
+    def __init__(self, location: Location, room: int = 0) -> None:
+        self.location = location
+        self.room = room  # bytes that may still be kept in memory
+        self.bytes_read = self.bytes_written = 0  # of the location, by this process
+        self._kept: dict[str, np.ndarray] = {}
+        self._open: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
+        self._never_written: set[str] = set()
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scratch, (self.location,)  # another process keeps nothing: nobody else could read it
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether reading a few scattered rows costs no more than those rows."""
+        return isinstance(self.location, Folder)
+
+    def table(self, label: str, starts: Sequence[int] | np.ndarray = (), durable: bool = False) -> "Table":
+        """A new, empty table. A durable one outlives the process."""
+        name = f"{label}-{secrets.token_hex(6)}"
+        if self.room:
+            self._never_written.add(name)
+        return Table(scratch=self, name=name, starts=[int(start) for start in starts], durable=durable)
+
+    def put(self, table: str, key: str, array: np.ndarray, durable: bool) -> None:
+        key = f"{table}/{key}"
+        array = np.ascontiguousarray(array)
+        size = _held_bytes(array)
+        with self._lock:
+            if not durable and size < self.room:
+                self.room -= size
+                self._kept[key] = read_only(array)
+                return
+            self._never_written.discard(table)
+            self.bytes_written += array.nbytes
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+        self.location.write(key, header.getvalue(), bytes_of(array))
+
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Rows `start` to `stop` of an array, read-only."""
+        if (kept := self._kept.get(key)) is not None:
+            return kept[start:stop]
+        if self.is_mapped or (start, stop) == (0, None):
+            rows = self._whole(key)[start:stop]
+        else:
+            shape, dtype = _parse_header(bytes(self.location.read(key, 0, _HEADER_BYTES)))
+            size, stop = math.prod(shape[1:]) * dtype.itemsize, shape[0] if stop is None else stop
+            data = self.location.read(key, _HEADER_BYTES + start * size, _HEADER_BYTES + stop * size)
+            rows = read_only(np.frombuffer(data, dtype).reshape(stop - start, *shape[1:]))
+        self.bytes_read += rows.nbytes
+        return rows
+
+    def drop(self, table: str) -> None:
+        with self._lock:
+            for key in [key for key in self._kept if key.startswith(f"{table}/")]:
+                self.room += _held_bytes(self._kept.pop(key))
+        if table not in self._never_written:
+            self.location.clear(table)
+
+    def _whole(self, key: str) -> np.ndarray:
+        if (array := self._open.get(key)) is None:  # threads share one mapping
+            data = self.location.read(key)
+            try:
+                shape, dtype = _parse_header(bytes(data[:_HEADER_BYTES]))
+                array = np.ndarray(shape, dtype, data, _HEADER_BYTES)
+            except (ValueError, TypeError):
+                raise DamagedError(f"{self.location}/{key} is cut short; delete {self.location}") from None
+            array.flags.writeable = False
+            self._open[key] = array
+        return array
+
+
+def _held_bytes(array: np.ndarray) -> int:
+    """What keeping an array keeps alive."""
+    return array.base.nbytes if isinstance(array.base, np.ndarray) else array.nbytes
+
+
+@lru_cache(maxsize=4096)
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    stream = io.BytesIO(header)
+    np.lib.format.read_magic(stream)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+    return shape, dtype
+
+
+class Table(BaseModel):
+    """Named arrays in numbered blocks. Block b holds the rows starts[b] to starts[b + 1]."""
+
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
+
+    scratch: Scratch = Field(default=None, exclude=True, validate_default=True)  # type: ignore[assignment]
+    name: str
+    starts: list[int]
+    durable: bool
+
+    @field_validator("scratch", mode="before")
+    @classmethod
+    def _from_journal(cls, scratch: Scratch | None, info: ValidationInfo) -> Any:
+        return scratch or info.context
+
+    @property
+    def size(self) -> int:
+        return self.starts[-1]
+
+    @property
+    def blocks(self) -> range:
+        return range(len(self.starts) - 1)
+
+    def span(self, block: int) -> tuple[int, int]:
+        return self.starts[block], self.starts[block + 1]
+
+    def like(self, label: str, durable: bool = False) -> "Table":
+        """A new, empty table with the same blocks."""
+        return self.scratch.table(label, self.starts, durable)
+
+    def sized(self, sizes: Sequence[int]) -> "Table":
+        """This table, now that the sizes of its blocks are known."""
+        return self.model_copy(update={"starts": starts_of(list(sizes)).tolist()})
+
+    def put(self, block: int, **columns: np.ndarray) -> None:
+        for column, array in columns.items():
+            self.scratch.put(self.name, f"{column}.{block}.npy", array, self.durable)
+
+    def get(self, block: int, column: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self.scratch.get(f"{self.name}/{column}.{block}.npy", start, stop)
+
+    def block_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, rows, side="right") - 1
+
+    def pieces(self, column: str, start: int, stop: int) -> Iterator[np.ndarray]:
+        """Rows `start` to `stop`, block by block."""
+        for block, (first, last) in enumerate(itertools.pairwise(self.starts)):
+            if max(start, first) < min(stop, last):
+                yield self.get(block, column, max(start - first, 0), min(stop, last) - first)
+
+    def take(self, column: str, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """The given rows in the given order, with one block in memory at a time."""
+        rows = rows.astype(np.int64, copy=False)
+        if np.all(rows[:-1] <= rows[1:]):
+            order, cuts = None, np.searchsorted(rows, self.starts)
+        else:
+            order, cuts = group_by(self.block_of(rows), len(self.blocks))
+        for block in np.flatnonzero(np.diff(cuts)):
+            here = slice(*cuts[block : block + 2]) if order is None else order[cuts[block] : cuts[block + 1]]
+            within = rows[here] - self.starts[block]
+            first = int(within.min())
+            source = self.get(block, column, first, int(within.max()) + 1)
+            if out is None:
+                out = np.empty((len(rows), *source.shape[1:]), source.dtype)
+            if order is None:
+                source.take(within - first, axis=0, out=out[here], mode="clip")  # "raise" would buffer
+            else:
+                out[here] = source.take(within - first, axis=0)
+        return np.array(self.get(0, column, 0, 0)) if out is None else out
+
+    def drop(self) -> None:
+        self.scratch.drop(self.name)

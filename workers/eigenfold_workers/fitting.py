@@ -1,0 +1,148 @@
+"""The one fit, whatever the input, the method and the machines."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import xxhash
+from pydantic import BaseModel
+
+from eigenfold_core.alignment import ANCHORS, shared_anchors
+from eigenfold_core.errors import DamagedError, InputError, StoreError
+from eigenfold_core.location import Location, locate
+from eigenfold_core.settings import Settings
+from eigenfold_core.store import MANIFEST, SCRATCH, Pointer, Store, Version, promoted
+from eigenfold_workers.draft import Draft
+from eigenfold_workers.execution.journal import Journal
+from eigenfold_workers.execution.runner import log
+from eigenfold_workers.execution.session import Session
+from eigenfold_workers.inputs import Source, open_source
+from eigenfold_workers.inputs.scan import Scan, scan
+from eigenfold_workers.methods import METHODS
+from eigenfold_workers.methods.base import Job
+from eigenfold_workers.planning import Plan, check_disks, make_plan
+from eigenfold_workers.publishing import finish
+
+_WORTH_REUSING = 0.5  # share of rows in common with the current version
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: Version
+    held_back: list[str]  # why it is not the current version
+    unchanged: bool = False  # the current version already was this fit
+
+
+class DraftName(BaseModel):
+    name: str
+
+
+def plan_fit(data: Any, store: Store, settings: Settings) -> Plan:
+    source = open_source(data, settings.allow_missing_chunks)
+    with Session(settings) as session:
+        plan = make_plan(session, source, settings)[0]
+    check_disks(plan, store.location, _scratch_for(source, store, settings))
+    return plan
+
+
+def run_fit(data: Any, store: Store, settings: Settings) -> Outcome:
+    source = open_source(data, settings.allow_missing_chunks)
+    scratch = _scratch_for(source, store, settings)
+    source.check_apart_from(store.location, scratch)
+    with Session(settings) as session:
+        plan, budget = make_plan(session, source, settings)
+        check_disks(plan, store.location, scratch)
+        current = _current_version(store)
+        runner = session.runner(budget, scratch, store.location, source.reachability_check())
+        journal, draft = Journal(runner.scratch), None
+        try:
+            with journal.timed("scan"):
+                scanned = scan(runner, source, needs_direction=settings.metric == "cosine")
+            journal.basis = [scanned.fingerprint, source.n_features, budget.task_bytes]
+            previous = _usable_version(current, scanned)
+            if previous and (previous.manifest.input.fingerprint, previous.manifest.settings) == (
+                scanned.fingerprint,
+                settings.model,
+            ):
+                outcome = Outcome(previous, [], unchanged=True)
+            else:
+                name = _draft_name(journal, store, settings)
+                draft = Draft(store.folder_of(name))
+                job = Job(runner, journal, scanned, settings.model, draft, previous)
+                manifest = finish(job, METHODS[settings.method].fit(job), name, current, settings)
+                outcome = _offer(store, store.commit(manifest), current, settings.promote)
+        except InputError:
+            runner.close()
+            if draft:
+                draft.location.clear()
+            if not journal.has_stages:  # else they are kept for the corrected command
+                _clean_up(scratch, store)
+            raise
+        _clean_up(scratch, store)
+    return outcome
+
+
+def _scratch_for(source: Source, store: Store, settings: Settings) -> Location:
+    """The same for the same command, so that it finds what a killed run left."""
+    job = xxhash.xxh3_64_hexdigest(f"{store} {source.name or (source.n_rows, source.n_features)}".encode())
+    return (locate(settings.scratch) if settings.scratch else store.location / SCRATCH) / f"fit-{job}"
+
+
+def _current_version(store: Store) -> Version | None:
+    name = store.pointer().current
+    return store.open(name) if name else None
+
+
+def _usable_version(current: Version | None, scanned: Scan) -> Version | None:
+    """The current version, if it is whole and was fitted on much the same rows."""
+    if current is None or current.manifest.input.features != scanned.sample.shape[1]:
+        return None
+    try:
+        if shared_anchors(current, scanned.sample_hashes[:ANCHORS]) < _WORTH_REUSING:
+            return None
+        current.verify()
+    except DamagedError as error:
+        log.warning("not reusing the current version: %s", error)
+        return None
+    return current
+
+
+def _draft_name(journal: Journal, store: Store, settings: Settings) -> str:
+    """The draft that a killed run of this command began, or else a new one."""
+    begun, same = journal.recall_any("draft", DraftName), journal.recall("draft", DraftName, settings.model)
+    if begun:
+        keys = store.folder_of(begun.name).sizes()
+        if same and keys and MANIFEST not in keys:
+            return same.name
+        if MANIFEST not in keys:
+            store.folder_of(begun.name).clear()
+    draft = DraftName(name=store.new_name())
+    journal.record("draft", settings.model, draft)
+    return draft.name
+
+
+def _offer(store: Store, version: Version, current: Version | None, always: bool) -> Outcome:
+    """Promote the version, unless it failed a check or the one it was aligned to is no longer current."""
+    if version.manifest.report.held_back and not always:
+        return Outcome(version, version.manifest.report.held_back)
+
+    def promote(pointer: Pointer) -> Pointer:
+        if pointer.current != (current and current.name) and not always:
+            raise _OvertakenError(pointer.current)
+        return promoted(pointer, version.name)
+
+    try:
+        store.update(promote)
+    except _OvertakenError as winner:
+        return Outcome(version, [f"version {winner} was promoted while it was being fitted"])
+    return Outcome(version, [])
+
+
+class _OvertakenError(Exception):
+    pass
+
+
+def _clean_up(scratch: Location, store: Store) -> None:
+    with suppress(StoreError):  # the fit's result stands; `prune` takes what is left
+        scratch.clear()
+        (store.location / SCRATCH).remove_if_empty()

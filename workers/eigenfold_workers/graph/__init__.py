@@ -1,0 +1,1 @@
+"""The kNN graph: cells, neighbour search, and the kernel on its edges."""

@@ -1,0 +1,173 @@
+"""The kernel on the union of both directions' edges: exp(-d² / (s_i s_j))."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from eigenfold_core.bandwidth import VANISHING
+from eigenfold_core.grouping import distinct, starts_of
+from eigenfold_core.kernels import edges
+from eigenfold_core.kernels.compile import read_only
+from eigenfold_core.kernels.extend import SCALE, SMALLEST_SCALE
+from eigenfold_core.kernels.lists import lists_of, nodes_in, squares_in
+from eigenfold_workers.execution.mail import Inbox, inboxes, post
+from eigenfold_workers.execution.runner import Runner
+from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.graph.neighbors import Graph
+
+LINK_WEIGHT = 2 * VANISHING
+_LARGEST_EXPONENT = 40  # smaller kernel values become 0: subnormal floats would slow every pass
+
+
+@dataclass(frozen=True)
+class Adjacency:
+    """One block's rows in CSR. Column c is its own row c or, past those, a ghost from another block."""
+
+    indptr: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    ghosts: np.ndarray  # sorted node ids
+
+    @classmethod
+    def read(cls, table: Table, block: int, values: str) -> "Adjacency":
+        return cls(*(table.get(block, column) for column in ("indptr", "columns", values, "ghosts")))
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @property
+    def csr(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return read_only(self.indptr), read_only(self.columns), read_only(self.values)
+
+    def with_ghosts(self, table: Table, block: int, column: str) -> np.ndarray:
+        """A value for each of the matrix's columns."""
+        return np.concatenate([table.get(block, column), table.take(column, self.ghosts)])
+
+    def nodes(self, first_node: int) -> np.ndarray:
+        """The node id of each of the matrix's columns."""
+        return np.concatenate([np.arange(first_node, first_node + len(self)), self.ghosts])
+
+    def ghost_edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The position, row and ghost of each edge that leaves the block."""
+        leaving = np.flatnonzero(self.columns >= len(self))
+        rows = np.repeat(np.arange(len(self)), np.diff(np.searchsorted(leaving, self.indptr)))
+        return leaving, rows, self.columns[leaving] - len(self)
+
+    def __matmul__(self, vector: np.ndarray) -> np.ndarray:
+        product = np.empty(len(self))
+        edges.sum_edges(*self.csr, read_only(vector), product)
+        return product
+
+    def scaled(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The values of diag(left) M diag(right)."""
+        values = np.empty_like(self.values)
+        edges.scale_edges(*self.csr, read_only(left), read_only(right), values)
+        return values
+
+    def components(self, least: float, starts: np.ndarray) -> np.ndarray:
+        """The first row of each row's component, under edges of at least `least` within one range of rows."""
+        roots = np.empty(len(self), np.int32)
+        edges.find_components(*self.csr, least, starts, roots)
+        return roots
+
+    def leaving(self, labels: np.ndarray) -> np.ndarray:
+        """Each row's total over the edges to another label."""
+        totals = np.empty(len(self))
+        edges.sum_leaving(*self.csr, labels.astype(np.int32, copy=False), totals)
+        return totals
+
+
+def build_adjacency(
+    runner: Runner, nodes: Table, graph: Graph, bandwidth: float | None, links: np.ndarray
+) -> Table:
+    """A table of indptr, columns, kernel and ghosts, with each node's radii, density and root.
+
+    `links` are pairs of nodes to be joined with LINK_WEIGHT. A root is the first node of a component
+    within the block.
+    """
+    table, mail = nodes.like("adjacency", durable=True), nodes.like("edges")
+    posted = runner.map(_post_edges, nodes.blocks, graph=graph, bandwidth=bandwidth, table=table, mail=mail)
+    runner.map(
+        _join_edges,
+        nodes.blocks,
+        inboxes(mail, posted),
+        nodes=nodes,
+        graph=graph,
+        links=links,
+        table=table,
+        mail=mail,
+    )
+    mail.drop()
+    return table
+
+
+def _post_edges(block: int, graph: Graph, bandwidth: float | None, table: Table, mail: Table) -> np.ndarray:
+    """Measure each row's radii, and tell other blocks of the edges that lead to them."""
+    lists, k, (start, stop) = graph.lists.get(block, "lists"), graph.k, table.span(block)
+    beyond = np.sqrt(squares_in(lists)[:, k - 1 :])
+    inner, ties = beyond[:, 0], (beyond[:, 1:] == beyond[:, :1]).sum(axis=1)
+    outer = beyond[np.arange(len(lists)), np.minimum(ties + 1, beyond.shape[1] - 1)]
+    scale = np.sqrt(squares_in(lists)[:, math.ceil(k / 2) - 1])
+    scale = np.maximum(scale, SMALLEST_SCALE) if bandwidth is None else np.full_like(scale, bandwidth)
+    table.put(block, radii=np.column_stack([scale, inner, outer]))
+    mail.put(block, degrees=k + ties, scale=scale)
+
+    rows, ranks = np.divmod(
+        np.flatnonzero(nodes_in(lists) - np.uint32(start) >= stop - start), lists.shape[1]
+    )
+    is_edge = ranks < k + ties[rows]
+    rows, keys = rows[is_edge], lists[rows[is_edge], ranks[is_edge]]
+    targets, reverse = nodes_in(keys), lists_of(squares_in(keys), start + rows)
+    return post(mail, block, table.block_of(targets), len(table.blocks), targets=targets, keys=reverse)
+
+
+def _join_edges(
+    block: int, arrivals: Inbox, nodes: Table, graph: Graph, links: np.ndarray, table: Table, mail: Table
+) -> None:
+    start, stop = table.span(block)
+    indptr, keys = _union(block, arrivals, graph, _link_edges(links, start, stop, table), mail)
+
+    columns = nodes_in(keys) - np.uint32(start)
+    leaving = np.flatnonzero(columns >= stop - start)
+    far = nodes_in(keys)[leaving]
+    firsts, ranks = distinct(far)
+    columns[leaving] = stop - start + ranks
+    squares = Adjacency(indptr, columns, squares_in(keys).copy(), far[firsts].astype(np.int64))
+    del keys, leaving, far, ranks
+
+    inverse = 1 / squares.with_ghosts(mail, block, "scale").astype(np.float64)
+    kernel = squares.scaled(-inverse, inverse)
+    kernel[kernel < -_LARGEST_EXPONENT] = -np.inf
+    matrix = Adjacency(indptr, columns, np.exp(kernel, out=kernel), squares.ghosts)
+    copies = matrix.with_ghosts(nodes, block, "copies")
+    roots = matrix.components(VANISHING, np.array([0, len(matrix)])).astype(np.int64)
+    table.put(block, indptr=indptr, columns=columns, kernel=kernel, ghosts=matrix.ghosts)
+    table.put(block, density=matrix @ copies + copies[: len(matrix)], root=start + roots)
+
+
+def _union(
+    block: int, arrivals: Inbox, graph: Graph, links: tuple[np.ndarray, np.ndarray], mail: Table
+) -> tuple[np.ndarray, np.ndarray]:
+    """The block's rows as indptr and keys: its own edges, and those that only lead to it."""
+    lists, degrees, start = graph.lists.get(block, "lists"), mail.get(block, "degrees"), mail.starts[block]
+    rows, keys = arrivals.collect("targets").astype(np.int64) - start, arrivals.collect("keys")
+    one_way, arrived_one_way = np.zeros(lists.shape, bool), np.empty(len(rows), bool)
+    added = np.bincount(links[0], minlength=len(lists))
+    edges.mark_one_way(lists, degrees, start, rows, keys, one_way, arrived_one_way, added)
+    indptr = starts_of(degrees + added)
+    extra = (
+        np.concatenate([rows[arrived_one_way], links[0]]),
+        np.concatenate([keys[arrived_one_way], links[1]]),
+    )
+    union = np.empty(indptr[-1], np.uint64)
+    edges.fill_union(lists, degrees, start, one_way, *extra, indptr[:-1].copy(), union)
+    return indptr, union
+
+
+def _link_edges(links: np.ndarray, start: int, stop: int, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and keys of the links from this block, each as long as gives it LINK_WEIGHT."""
+    both_ways = np.concatenate([links, links[:, ::-1]])
+    mine = both_ways[(both_ways[:, 0] >= start) & (both_ways[:, 0] < stop)]
+    scales = table.take("radii", mine.ravel())[:, SCALE].reshape(-1, 2)
+    return mine[:, 0] - start, lists_of(-math.log(LINK_WEIGHT) * scales.prod(axis=1), mine[:, 1])

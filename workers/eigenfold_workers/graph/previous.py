@@ -1,0 +1,128 @@
+"""What a fit takes over from a stored version: the cells and neighbours of rows that are still there.
+
+Rows are recognised by their hashes, so the input needs no row ids and may be in any order.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eigenfold_core.arrays import StoredArray
+from eigenfold_core.grouping import nearest_centre
+from eigenfold_core.kernels.lists import EMPTY, NO_NODE, empty_lists, nodes_in
+from eigenfold_core.preparation import Preparation
+from eigenfold_core.projectors import PROJECTOR
+from eigenfold_core.store import Version
+from eigenfold_workers.execution.mail import gather
+from eigenfold_workers.execution.runner import Runner
+from eigenfold_workers.execution.scratch import Table
+
+GRAPH = "graph/"  # the group within a version
+
+
+@dataclass(frozen=True)
+class KnownRegions:
+    """The stored cells of a run of regions."""
+
+    region_starts: np.ndarray
+    cell_starts: np.ndarray
+    centres: np.ndarray
+    hashes: np.ndarray  # of these regions' nodes only
+
+    def match(
+        self, region: int, hashes: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each row's previous node (-1 if it is new), and its cell if the stored cells still serve."""
+        first, last = self.region_starts[region : region + 2]
+        start, stop, offset = self.cell_starts[[first, last, self.region_starts[0]]]
+        origin = np.full(len(hashes), -1)
+        if start == stop:
+            return origin, None
+        stored = self.hashes[start - offset : stop - offset]
+        order = np.argsort(stored)
+        nearest = order[np.minimum(np.searchsorted(stored[order], hashes), len(order) - 1)]
+        is_old = stored[nearest] == hashes
+        origin[is_old] = start + nearest[is_old]
+        if is_old.sum() < 0.5 * max(len(hashes), len(stored)):
+            return origin, None
+        labels = np.repeat(np.arange(last - first), np.diff(self.cell_starts[first : last + 1]))[nearest]
+        labels[~is_old] = nearest_centre(rows[~is_old], self.centres[first:last])
+        return origin, labels
+
+
+@dataclass(frozen=True)
+class PreviousGraph:
+    version: Version
+
+    def array(self, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self.version.array(GRAPH + name).read(start, stop)
+
+    @property
+    def width(self) -> int:
+        return self.version.manifest.arrays[GRAPH + "lists"].shape[1]
+
+    def preparation(self) -> Preparation:
+        arrays = {name: self.version.array(PROJECTOR + name).read() for name in ("shift", "scale")}
+        return Preparation.stored(arrays, self.version.manifest.settings.metric)
+
+    def vectors(self, runner: Runner, nodes: Table) -> Table:
+        """The stored eigenvectors as the column `vectors` on today's nodes; NaN on new ones."""
+        stored = self.version.array("eigenvectors")
+        starts = [*range(0, stored.record.shape[0], stored.record.chunk_rows), stored.record.shape[0]]
+        by_row, wanted = runner.scratch.table("stored", [*starts, starts[-1] + 1]), nodes.like("wanted")
+        runner.map(_load_vectors, by_row.blocks, stored=stored, out=by_row)
+        runner.map(self._want_rows, nodes.blocks, nodes=nodes, missing=starts[-1], out=wanted)
+        vectors = gather(runner, by_row, "vectors", wanted, "row")
+        by_row.drop()
+        wanted.drop()
+        return vectors
+
+    def _want_rows(self, block: int, nodes: Table, missing: int, out: Table) -> None:
+        origin = nodes.get(block, "origin")
+        rows = np.full(len(origin), missing)
+        rows[origin >= 0] = self.version.array(GRAPH + "first_row").take(origin[origin >= 0])
+        out.put(block, row=rows)
+
+    def regions(self, first: int, last: int) -> KnownRegions:
+        region_starts, cell_starts = self.array("region_starts")[first : last + 1], self.array("starts")
+        hashes = self.array("hashes", *cell_starts[region_starts[[0, -1]]])
+        return KnownRegions(region_starts, cell_starts, self.array("centres"), hashes)
+
+    def renumber(self, runner: Runner, nodes: Table, region_cuts: list[int]) -> Table:
+        """Today's node for each previous one; NO_NODE where its row is gone."""
+        starts = self.array("starts")[self.array("region_starts")[region_cuts]]
+        renumbered = runner.scratch.table("renumbered", starts, durable=True)
+        runner.map(_renumber, nodes.blocks, nodes=nodes, renumbered=renumbered)
+        return renumbered
+
+    def lists(self, block: int, nodes: Table, renumbered: Table, width: int) -> np.ndarray:
+        """The block's lists as far as they still hold. New rows' are empty, and gaps come last."""
+        origin, (start, stop) = nodes.get(block, "origin"), renumbered.span(block)
+        if start == stop:
+            return empty_lists(len(origin), width)
+        lists = self.array("lists", start, stop).take(origin - start, axis=0, mode="clip")
+        neighbors = nodes_in(lists)
+        within = neighbors - np.uint32(start)
+        far = np.nonzero(within >= stop - start)
+        beyond = renumbered.take("node", neighbors[far])
+        neighbors[:] = renumbered.get(block, "node").take(within, mode="clip")
+        neighbors[far] = beyond
+        lists[neighbors == NO_NODE] = lists[origin < 0] = EMPTY
+        lists.sort(axis=1)
+        if width <= self.width:
+            return np.ascontiguousarray(lists[:, :width])
+        return np.hstack([lists, empty_lists(len(lists), width - self.width)])
+
+
+def _load_vectors(block: int, stored: StoredArray, out: Table) -> None:
+    """The stored chunks, and after them one row of NaN for the new nodes to ask for."""
+    unknown = np.full((1, stored.record.shape[1]), np.nan, np.float32)
+    out.put(block, vectors=stored.read_chunk(block) if block < stored.n_chunks else unknown)
+
+
+def _renumber(block: int, nodes: Table, renumbered: Table) -> None:
+    origin, (start, stop) = nodes.get(block, "origin"), renumbered.span(block)
+    kept = np.flatnonzero(origin >= 0)
+    today = np.full(stop - start, NO_NODE, np.uint32)
+    today[origin[kept] - start] = nodes.starts[block] + kept
+    renumbered.put(block, node=today)

@@ -1,0 +1,129 @@
+"""Zarr arrays of either format, however they are chunked or sharded."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import zarr
+
+from eigenfold_core.errors import EigenfoldError, InputError
+from eigenfold_core.location import Folder, locate
+from eigenfold_workers.execution.budget import Budget
+from eigenfold_workers.execution.runner import Runner
+from eigenfold_workers.inputs.sources import Source, Tiles
+
+_DECODING_COPIES = 3  # a chunk is in memory as stored, as decoded, and in the result
+
+
+class ZarrSource(Source):
+    def __init__(self, data: Any, allow_missing_chunks: bool) -> None:
+        if isinstance(data, zarr.Array | zarr.Group):
+            node = data
+            if isinstance(node.store, zarr.storage.LocalStore):
+                self.name = str((node.store.root / node.path).absolute())
+        else:
+            self.name = str(locate(data))
+            node = _open(self.name)
+        if isinstance(node, zarr.Group):
+            raise InputError(
+                f"{self.name or 'the input'} is a Zarr group; name an array in it{_choices(node)}"
+            )
+        super().__init__(node.shape, node.dtype)
+        self._array = node
+        self._allow_missing_chunks = allow_missing_chunks
+        self.chunk_rows = max(1, min(node.chunks[0], self.n_rows))
+
+    @property
+    def _chunk_cost(self) -> int:
+        return math.prod(self._array.chunks) * self.dtype.itemsize * _DECODING_COPIES
+
+    def reachability_check(self) -> Callable[[], object]:
+        return partial(_open, self.name) if self.name else super().reachability_check()
+
+    def check_budget(self, budget: Budget) -> None:
+        if self._chunk_cost > budget.lone_task_bytes:
+            what = f"decoding one chunk of {self._array.chunks}"
+            raise budget.refusal(what, self._chunk_cost, "save the input in smaller chunks or in shards")
+
+    def needs_staging(self, budget: Budget) -> bool:
+        return self.chunk_rows > budget.rows_within(self.row_cost)
+
+    def _staged(self, runner: Runner) -> Tiles:
+        """One row of chunks is too much for a task, so each chunk is decoded once, into scratch."""
+        budget = runner.budget
+        width = self._array.chunks[1] * max(1, budget.task_bytes // self._chunk_cost)
+        table = runner.scratch.table("input", [*range(0, self.n_rows, self.chunk_rows), self.n_rows])
+        across = math.ceil(self.n_features / width)
+        tiles = Tiles(table, self, across)
+        places = list(np.ndindex(len(table.blocks), across))
+        at_once = len(places) if self._chunk_cost <= budget.task_bytes else 1
+        for first in range(0, len(places), at_once):
+            runner.map(self._copy_tile, places[first : first + at_once], width=width, tiles=tiles)
+        return tiles
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self._read(start, stop, 0, self.n_features)
+
+    def _copy_tile(self, place: tuple[int, int], width: int, tiles: Tiles) -> None:
+        left = place[1] * width
+        tiles.put(self._read(*tiles.table.span(place[0]), left, left + width), *place)
+
+    def _read(self, top: int, bottom: int, left: int, right: int) -> np.ndarray:
+        try:
+            values = np.asarray(self._array[top:bottom, left:right])
+        except MemoryError:
+            raise
+        except Exception as error:  # each codec and store has its own kinds
+            cause = str(error).partition("\n")[0]
+            raise InputError(
+                f"cannot read rows {top} to {bottom - 1} of {self.name or 'the input'} ({cause}); "
+                "check that it is reachable and undamaged"
+            ) from None
+        if not self._allow_missing_chunks:
+            self._refuse_absent_chunks(values, top, left)
+        return values
+
+    def _refuse_absent_chunks(self, values: np.ndarray, top: int, left: int) -> None:
+        """An absent chunk reads as the fill value, so it changes when the fill value does."""
+        height, width = self._array.chunks
+        fill = self._array.fill_value or self.dtype.type(0)
+        for down, across in np.argwhere(values[::height, ::width] == fill) * (height, width):
+            if (values[down : down + height, across : across + width] == fill).all():
+                metadata = dataclasses.replace(self._array.metadata, fill_value=self.dtype.type(fill == 0))
+                refilled = zarr.Array(zarr.AsyncArray(metadata, self._array.store_path))  # type: ignore[call-overload]
+                if refilled[top + down, left + across] != fill:
+                    raise InputError(
+                        f"the chunk at row {top + down}, column {left + across} of {self.name or 'the input'} "
+                        f"was never stored; write it, or pass --allow-missing-chunks if it really is all {fill}"
+                    )
+
+
+def _open(name: str) -> Any:
+    location = locate(name)
+    if isinstance(location, Folder) and not location.path.exists():
+        raise InputError(f"{name} does not exist; give the path of a Zarr array")
+    try:
+        return zarr.open(location.zarr_store(read_only=True), mode="r")
+    except EigenfoldError:
+        raise
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"{name} is not a Zarr array; give the folder that holds zarr.json or .zarray"
+        ) from None
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"cannot open {name} as a Zarr array ({cause}); check that it is reachable"
+        ) from None
+
+
+def _choices(group: zarr.Group) -> str:
+    try:
+        members = group.members(max_depth=2)
+    except Exception:  # the hint must not hide the error
+        return ""
+    names = sorted(name for name, node in members if isinstance(node, zarr.Array) and node.ndim == 2)
+    return f", such as {', '.join(names[:5])}" if names else ""

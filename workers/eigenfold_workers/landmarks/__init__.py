@@ -1,0 +1,1 @@
+"""Landmarks: choosing them, indexing them, giving them values, and calibrating the projector."""

@@ -1,0 +1,104 @@
+"""Which nodes are landmarks, and the graph among them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eigenfold_core.preparation import Preparation
+from eigenfold_core.settings import ModelSettings
+from eigenfold_workers.execution.budget import Budget
+from eigenfold_workers.execution.runner import Runner
+from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.graph.cells import Nodes, build_nodes
+from eigenfold_workers.graph.neighbors import Graph, build_graph, survey
+from eigenfold_workers.graph.walk import Walk, build_walk
+from eigenfold_workers.inputs.scan import scan
+from eigenfold_workers.inputs.sources import MemorySource, Tiles
+from eigenfold_workers.solve.rounds import SPARE
+
+MODEL_BYTES = 512_000_000
+_PER_CELL = 2  # landmarks that every cell keeps, so that rare groups stay
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """Landmarks as nodes with a graph of their own, which is the fit's where they are all the nodes."""
+
+    nodes: Nodes
+    graph: Graph
+    walk: Walk
+    picked: Table | None = None  # node: the fit's node for each row that the landmarks were built from
+    quotas: np.ndarray | None = None  # the first so many nodes of each of the fit's cells were picked
+
+    def origins(self, block: int) -> np.ndarray:
+        """The fit's node for each landmark of a block."""
+        if self.picked is None:
+            return np.arange(*self.nodes.table.span(block))
+        return self.picked.take("node", self.nodes.table.get(block, "first_row"))
+
+
+def landmark_bytes(n_features: int, n_components: int, k: int) -> int:
+    """A row, its values, its radii, and about 1.5 k edges."""
+    return 4 * (n_features + n_components + SPARE) + 24 + 6 * k
+
+
+def landmark_count(n_nodes: int, n_features: int, k: int, settings: ModelSettings, budget: Budget) -> int:
+    """`k` is that of the fit's graph, which serves where all nodes are landmarks."""
+    each = landmark_bytes(n_features, settings.n_components, k)
+    each_of_fewer = landmark_bytes(n_features, settings.n_components, settings.n_neighbors)
+    if settings.landmarks == "auto":
+        room = min(MODEL_BYTES, budget.lone_task_bytes // 2)
+        fewer = max(room // each_of_fewer, 4 * settings.n_neighbors)
+        return n_nodes if n_nodes * each <= room else min(fewer, int(0.9 * n_nodes))
+    count = n_nodes if settings.landmarks == "all" else min(settings.landmarks, n_nodes)
+    needed = count * (int(1.25 * each) if count == n_nodes else 2 * each_of_fewer)
+    if needed > budget.lone_task_bytes:
+        raise budget.refusal(f"a model of {count:,} landmarks", needed, "keep fewer landmarks")
+    return count
+
+
+def spread_over(sizes: np.ndarray, count: int) -> np.ndarray:
+    """Whole numbers that sum to `count`, in proportion to `sizes`."""
+    return np.diff(np.cumsum([0, *sizes]) * count // max(sizes.sum(), 1))
+
+
+def ranks_in_cells(nodes: Nodes, block: int, per_cell: np.ndarray) -> np.ndarray:
+    """Each node's place in its cell, less that cell's `per_cell`. Within a cell, the order is random."""
+    cells, (start, stop) = nodes.cells(), nodes.table.span(block)
+    mine = cells.within(start, stop)
+    return np.arange(start, stop) - np.repeat(
+        (cells.starts[:-1] + per_cell)[mine], np.diff(cells.starts)[mine]
+    )
+
+
+def choose_landmarks(
+    runner: Runner, fit: Chosen, count: int, settings: ModelSettings, row_cost: int
+) -> Chosen:
+    if count >= len(fit.nodes):
+        return fit
+    sizes = np.diff(fit.nodes.cells().starts)
+    least = np.minimum(sizes, min(_PER_CELL, count // (2 * len(sizes))))
+    quotas = least + spread_over(sizes - least, count - least.sum())
+    picked, with_islands = fit.nodes.table.like("picked"), fit.walk.island_nodes <= count // 4
+    picked = picked.sized(
+        runner.map(_pick, picked.blocks, fit=fit, quotas=quotas, with_islands=with_islands, out=picked)
+    )
+
+    # From here on the landmarks are an input like any other, already prepared.
+    like = MemorySource(np.empty((0, fit.nodes.n_features), np.float32))
+    scanned = scan(runner, Tiles(picked, like), needs_direction=False)
+    unchanged = Preparation("euclidean", np.zeros(like.n_features), 1.0)
+    settings = settings.model_copy(update={"bandwidth": "adaptive"})  # a fixed one would not span their gaps
+    nodes = build_nodes(runner, scanned, unchanged, settings.seed, row_cost, None)
+    graph = build_graph(runner, nodes, settings, *survey(runner, nodes, settings), None)
+    walk = build_walk(runner, nodes, graph, settings.alpha, None, settings.metric == "manhattan", None)
+    return Chosen(nodes, graph, walk, picked, quotas)
+
+
+def _pick(block: int, fit: Chosen, quotas: np.ndarray, with_islands: bool, out: Table) -> int:
+    is_island = fit.walk.table.get(block, "mass") == 0
+    rows = np.flatnonzero((ranks_in_cells(fit.nodes, block, quotas) < 0) | (is_island & with_islands))
+    out.put(
+        block, node=fit.nodes.table.starts[block] + rows, **{"0": fit.nodes.table.get(block, "rows")[rows]}
+    )
+    return len(rows)

@@ -1,0 +1,163 @@
+"""The values that landmarks carry, and the vectors of islands, which come from those."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from eigenfold_core.arrays import StoredArray
+from eigenfold_core.kernels.extend import WEIGHT
+from eigenfold_core.manifest import ArrayRecord, NystromRecord
+from eigenfold_core.projectors import PROJECTOR
+from eigenfold_core.projectors.nystrom import LandmarkIndex, extension_factors
+from eigenfold_core.settings import Metric
+from eigenfold_workers.draft import Column, Draft
+from eigenfold_workers.execution.runner import Runner
+from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.landmarks.choice import Chosen, ranks_in_cells, spread_over
+
+_RIDGE = 0.05  # the pull of a landmark's own value, in rows
+_FIT_STEPS = 8
+_STRIP = 16_384
+_CHECKED_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Valuation:
+    fit: Chosen
+    chosen: Chosen
+    draft: Draft
+    record: NystromRecord
+    metric: Metric
+    eigenvalues: np.ndarray
+
+    def place_islands(self, runner: Runner, vectors: Table) -> Table:
+        """The vectors, with each island's projected from the landmarks of the linked pieces."""
+        if not self.fit.walk.island_nodes:
+            return vectors
+        out = vectors.like("placed", durable=True)
+        runner.map(self._place, self._groups(runner), vectors=vectors, out=out)
+        return out
+
+    def write_values(self, runner: Runner, vectors: Table) -> None:
+        """Where landmarks are a subset, their values are fitted so that other rows project well."""
+        if self.chosen.quotas is None:
+            self.draft.copy(runner, PROJECTOR, whole=True, values=Column(vectors, "vectors"))
+            return
+        equations = vectors.like("equations")
+        runner.map(self._list_equations, self._groups(runner), vectors=vectors, out=equations)
+        self.draft.arrays[PROJECTOR + "values"] = runner.one(self._fit_values, equations, vectors=vectors)
+        equations.drop()
+
+    def projection_error(self, vectors: Table, factors: np.ndarray, t: float) -> float:
+        """Relative RMS error of the first len(factors) coordinates, on rows that no value was fitted to."""
+        starts = self.fit.nodes.cells().starts
+        used = 0 if self.chosen.quotas is None else self.chosen.quotas + self._equation_quotas()
+        free = np.diff(starts) - used
+        ends = np.cumsum(free)
+        places = np.unique(np.linspace(0, ends[-1] - 1, _CHECKED_ROWS).astype(np.int64))
+        cells = np.searchsorted(ends, places, side="right")
+        sample = starts[cells + 1] - (ends[cells] - places)
+        arrays, count = self.draft.read(PROJECTOR), len(factors)
+        found = self._index(arrays).average(self.fit.nodes.table.take("rows", sample), arrays["values"])
+        projected = (found.values * extension_factors(self.eigenvalues, t))[:, :count]
+        fitted = vectors.take("vectors", sample)[:, :count] * factors
+        return float(np.linalg.norm(projected - fitted) / max(np.linalg.norm(fitted), 1e-300))
+
+    def _index(self, arrays: dict[str, np.ndarray]) -> LandmarkIndex:
+        return LandmarkIndex(self.record, arrays, self.metric)
+
+    def _groups(self, runner: Runner) -> list[np.ndarray]:
+        """The blocks, in as many groups as can each hold the model at once."""
+        size = sum(np.prod(record.shape) * 4 for record in self.draft.arrays.values())
+        blocks = self.fit.nodes.table.blocks
+        count = min(runner.budget.slots, len(blocks), runner.budget.lone_task_bytes // int(1.2 * size))
+        return np.array_split(np.array(blocks), max(count, 1))
+
+    def _of_landmarks(self, table: Table, column: str) -> np.ndarray:
+        return np.concatenate(
+            [table.take(column, self.chosen.origins(b)) for b in self.chosen.nodes.table.blocks]
+        )
+
+    def _place(self, blocks: np.ndarray, vectors: Table, out: Table) -> None:
+        arrays, values = self.draft.read(PROJECTOR), self._of_landmarks(vectors, "vectors")
+        arrays["radii"] = np.array(arrays["radii"])
+        arrays["radii"][self._of_landmarks(self.fit.walk.table, "mass") == 0, WEIGHT] = 0
+        index = self._index(arrays)
+        for block in blocks:
+            is_island, placed = (
+                self.fit.walk.table.get(block, "mass") == 0,
+                np.array(vectors.get(block, "vectors")),
+            )
+            found = index.average(self.fit.nodes.table.get(block, "rows")[is_island], values)
+            placed[is_island] = found.values * extension_factors(self.eigenvalues, 0)
+            out.put(block, vectors=placed)
+
+    def _equation_quotas(self) -> np.ndarray:
+        """How many nodes of each cell, after its landmarks, give an equation. Some are always left over."""
+        rest, count = np.diff(self.fit.nodes.cells().starts) - self.chosen.quotas, len(self.chosen.nodes)
+        return spread_over(rest, min(max(int(1.5 * count), min(20 * count, 200_000)), int(0.8 * rest.sum())))
+
+    def _list_equations(self, blocks: np.ndarray, vectors: Table, out: Table) -> None:
+        """For each sampled node, its weights on the landmarks and the average that it should get."""
+        assert self.chosen.quotas is not None
+        index, quotas, count = (
+            self._index(self.draft.read(PROJECTOR)),
+            self._equation_quotas(),
+            len(self.chosen.nodes),
+        )
+        no_values, width = np.empty((count, 0), np.float32), 4 * self.record.n_neighbors + 16
+        for block in blocks:
+            ranks = (
+                ranks_in_cells(self.fit.nodes, block, q)
+                for q in (self.chosen.quotas, self.chosen.quotas + quotas)
+            )
+            sample = np.flatnonzero((next(ranks) >= 0) & (next(ranks) < 0))
+            rows, bands = self.fit.nodes.table.get(block, "rows"), []
+            for some in np.array_split(sample, 1 + len(sample) // _STRIP):
+                found = index.average(rows[some], no_values, recorded=width)
+                shares = (found.shares / found.shares.sum(axis=1, keepdims=True)).astype(np.float32)
+                is_used = shares > 1e-4
+                indptr = np.concatenate([[0], np.cumsum(is_used.sum(axis=1))]).astype(np.int32)
+                bands.append(
+                    sparse.csr_array(
+                        (shares[is_used], found.chosen[is_used].astype(np.int32), indptr), (len(some), count)
+                    )
+                )
+            weights = sparse.vstack(bands, format="csr")
+            targets = vectors.get(block, "vectors")[sample] * self.eigenvalues.astype(np.float32)
+            out.put(
+                block, shares=weights.data, chosen=weights.indices, indptr=weights.indptr, targets=targets
+            )
+
+    def _fit_values(self, equations: Table, vectors: Table) -> ArrayRecord:
+        """Conjugate gradients on |W v - targets|² + ridge |v - own values|², a block of equations at a time."""
+        values = self._of_landmarks(vectors, "vectors")
+
+        def normal(x: np.ndarray, less_targets: bool) -> np.ndarray:
+            total = np.zeros_like(x)
+            # Each product makes an array as long as the landmarks, so small blocks are joined first.
+            for blocks in np.array_split(np.array(equations.blocks), min(len(equations.blocks), 6)):
+                parts = [tuple(equations.get(b, c) for c in ("shares", "chosen", "indptr")) for b in blocks]
+                weights = sparse.vstack(
+                    [sparse.csr_array(p, (len(p[2]) - 1, len(x))) for p in parts], format="csr"
+                )
+                averages = weights @ x
+                if less_targets:
+                    averages -= np.concatenate([equations.get(b, "targets") for b in blocks])
+                total += weights.T @ averages
+            return total
+
+        def dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+            return np.maximum(np.einsum("ij,ij->j", left, right, dtype=np.float64), 1e-300)
+
+        residual = -normal(values, less_targets=True)
+        direction, size = residual.copy(), dots(residual, residual)
+        for _ in range(_FIT_STEPS):
+            product = normal(direction, less_targets=False) + _RIDGE * direction
+            length = (size / dots(direction, product)).astype(np.float32)
+            values += length * direction
+            residual -= length * product
+            size, before = dots(residual, residual), size
+            direction = residual + (size / before).astype(np.float32) * direction
+        return StoredArray.write_whole(self.draft.location / (PROJECTOR + "values"), values)

@@ -1,0 +1,1 @@
+"""The distributed eigensolver, on the blocked operator A = I - P."""

@@ -1,0 +1,136 @@
+"""The coarse level by smoothed aggregation (Vaněk, Mandel and Brezina, 1996), with cells as aggregates.
+
+Departures: a cell is split where the graph does not hold it together, the smoother is a polynomial
+since cells are many edges wide, and the prolongator keeps only each row's largest entries.
+"""
+
+import math
+
+import numpy as np
+from pydantic import BaseModel
+from scipy import sparse
+
+from eigenfold_core.kernels import prolongator as kernels
+from eigenfold_core.kernels.compile import read_only
+from eigenfold_workers.execution.runner import Runner
+from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.graph.adjacency import Adjacency
+from eigenfold_workers.graph.cells import Nodes
+from eigenfold_workers.graph.walk import Walk
+from eigenfold_workers.solve.operator import Operator
+
+_STRONG = 0.05  # a kernel value that holds an aggregate together
+_TRAP = 0.03  # a fragment that the walk leaves this seldom is an aggregate, however small
+_SLOTS = 1280  # aggregates in one dense piece of the Galerkin product
+
+# The more the walk leaks from cells, the denser the coarse problem and the less it is needed.
+# leak below: (most aggregates, smoothing steps, entries a row)
+_LEVELS = {0.15: (65_536, 3, 6), 0.3: (8192, 2, 6), math.inf: (512, 1, 4)}
+
+
+class CoarseLevel(BaseModel):
+    prolongator: Table  # aggregates, weights; and each block's share of the coarse matrices
+    size: int
+
+    def matrices(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Bᵀ M A B and Bᵀ M B."""
+        totals = [sparse.csr_array((self.size, self.size))] * 2
+        for block in self.prolongator.blocks:
+            places, values = (self.prolongator.get(block, column) for column in ("places", "products"))
+            totals = [
+                total + sparse.coo_array((part, places), total.shape)
+                for total, part in zip(totals, values, strict=True)
+            ]
+        return totals[0], totals[1]
+
+    def read(self, block: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.prolongator.get(block, "aggregates"), self.prolongator.get(block, "weights")
+
+
+def build_coarse_level(runner: Runner, nodes: Nodes, walk: Walk) -> CoarseLevel:
+    operator, blocks = Operator(walk.table, walk.total_mass), walk.table.blocks
+    most, degree, entries = next(level for leak, level in _LEVELS.items() if walk.leak < leak)
+    together = math.ceil(len(nodes.cells().centres) / most)
+    seeds, current = walk.table.like("seeds"), walk.table.like("prolongator")
+    counts = runner.map(_aggregate, blocks, nodes=nodes, operator=operator, together=together, seeds=seeds)
+    size = sum(counts)
+    runner.map(_number, blocks, np.cumsum([0, *counts[:-1]]), operator=operator, seeds=seeds, out=current)
+    seeds.drop()
+    for step in range(degree, 0, -1):
+        damping = 1 / (0.75 * walk.top * math.sin(step * math.pi / (2 * degree + 1)) ** 2)
+        rough, current = current, current.like("prolongator", durable=step == 1)
+        runner.map(
+            _smooth,
+            blocks,
+            operator=operator,
+            rough=rough,
+            damping=damping,
+            entries=entries,
+            size=size,
+            out=current,
+        )
+        rough.drop()
+    runner.map(_galerkin, blocks, operator=operator, prolongator=current, size=size)
+    return CoarseLevel(prolongator=current, size=size)
+
+
+def _aggregate(block: int, nodes: Nodes, operator: Operator, together: int, seeds: Table) -> int:
+    """Number the block's aggregates from 0. A row of none gets -1, and takes its neighbours' later."""
+    cells, (start, stop) = nodes.cells(), seeds.span(block)
+    mine = np.array(cells.within(start, stop))
+    in_region = mine - cells.region_starts[np.searchsorted(cells.region_starts, mine, side="right") - 1]
+    starts = np.append(cells.starts[mine[in_region % together == 0]], stop) - start
+    roots = Adjacency.read(operator.table, block, "kernel").components(_STRONG, starts)
+    mass, count = operator.mass(block), stop - start
+    volumes, sizes = np.bincount(roots, mass, count), np.bincount(roots, minlength=count)
+    outflows = np.bincount(roots, mass * operator.matrix(block).leaving(roots), count)
+    largest = np.repeat(np.maximum.reduceat(sizes, starts[:-1]), np.diff(starts))
+    is_kept = (volumes > 0) & ((sizes >= 0.25 * largest) | (outflows < _TRAP * volumes))
+    seeds.put(block, aggregate=np.where(is_kept, np.cumsum(is_kept) - 1, -1)[roots])
+    return int(is_kept.sum())
+
+
+def _number(block: int, first: int, operator: Operator, seeds: Table, out: Table) -> None:
+    aggregate = seeds.get(block, "aggregate")[:, None]
+    numbered = (first + np.maximum(aggregate, 0)) * (aggregate >= 0)
+    operator.share(
+        out, block, aggregates=numbered.astype(np.uint32), weights=(aggregate >= 0).astype(np.float32)
+    )
+
+
+def _with_ghosts(block: int, operator: Operator, table: Table) -> list[np.ndarray]:
+    own = {column: table.get(block, column) for column in ("aggregates", "weights")}
+    return [
+        np.vstack([values, operator.ghosts(table, block, column, values)]) for column, values in own.items()
+    ]
+
+
+def _smooth(
+    block: int, operator: Operator, rough: Table, damping: float, entries: int, size: int, out: Table
+) -> None:
+    matrix = operator.matrix(block)
+    aggregates, weights = (
+        np.zeros((len(matrix), entries), np.uint32),
+        np.zeros((len(matrix), entries), np.float32),
+    )
+    accumulator = np.zeros(size), np.empty(size + 1, np.uint32)
+    kernels.smooth(
+        *matrix.csr, *_with_ghosts(block, operator, rough), damping, *accumulator, aggregates, weights
+    )
+    operator.share(out, block, aggregates=aggregates, weights=weights)
+
+
+def _galerkin(block: int, operator: Operator, prolongator: Table, size: int) -> None:
+    matrix, entries = operator.matrix(block), _with_ghosts(block, operator, prolongator)
+    fixed = (*matrix.csr, read_only(operator.mass(block)), *entries)
+    accumulator, slots = (np.zeros(size), np.empty(size + 1, np.uint32)), np.full(size, -1, np.int32)
+    room, row, places, products = min(2 * size, _SLOTS), 0, [], []
+    while row < len(matrix):
+        used, dense = np.empty(room, np.int32), np.zeros((2, room, room))
+        reached, count = kernels.galerkin(*fixed, row, len(matrix), *accumulator, slots, used, dense)
+        room *= 2 if reached == row else 1  # a hub touches more aggregates than there are slots
+        slots[used[:count]], row = -1, reached
+        down, across = np.nonzero((dense[0, :count, :count] != 0) | (dense[1, :count, :count] != 0))
+        places.append(used[np.stack([down, across])])
+        products.append(dense[:, down, across])
+    prolongator.put(block, places=np.hstack(places), products=np.hstack(products))

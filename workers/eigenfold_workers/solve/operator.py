@@ -1,0 +1,73 @@
+"""A = I - P on tables of vectors, one task per block and pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eigenfold_core.kernels.compile import read_only
+from eigenfold_core.kernels.distances import aligned_empty
+from eigenfold_core.kernels.product import recur
+from eigenfold_workers.execution.mail import Inbox
+from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.graph.adjacency import Adjacency
+
+STRIP = 4096  # rows turned into float64 at once
+
+
+@dataclass(frozen=True)
+class Operator:
+    table: Table
+    total_mass: float
+
+    def matrix(self, block: int) -> Adjacency:
+        return Adjacency.read(self.table, block, "steps")
+
+    def mass(self, block: int) -> np.ndarray:
+        """The stationary distribution."""
+        return self.table.get(block, "mass") / self.total_mass
+
+    def share(self, table: Table, block: int, **columns: np.ndarray) -> None:
+        """Store a block's values where its neighbours can fetch their ghosts.
+
+        In an object store scattered rows are dear, so each block sets out its boundary rows by receiver.
+        """
+        table.put(block, **columns)
+        if not table.scratch.is_mapped:
+            exports = self.table.get(block, "exports")
+            table.put(block, **{f"{name}-halo": values[exports] for name, values in columns.items()})
+
+    def ghosts(self, table: Table, block: int, column: str, like: np.ndarray) -> np.ndarray:
+        """The values that other blocks shared for this block's ghosts."""
+        if not table.scratch.is_mapped:
+            return Inbox(table, self.table.get(block, "inbox")).collect(f"{column}-halo")
+        nodes = self.table.get(block, "ghosts")
+        return (
+            table.take(column, nodes, aligned_empty((len(nodes), like.shape[1]), like.dtype))
+            if len(nodes)
+            else like[:0]
+        )
+
+    def apply(
+        self,
+        block: int,
+        vectors: Table,
+        earlier: Table | None = None,
+        terms: tuple[float, float, float] = (1, 0, 0),
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The block's X, and terms[0] A X + terms[1] X + terms[2] (X - earlier)."""
+        x = vectors.get(block, "x")
+        ghosts, out = read_only(self.ghosts(vectors, block, "x", x)), aligned_empty(x.shape, x.dtype)  # type: ignore[arg-type]
+        before = x if earlier is None else earlier.get(block, "x")
+        recur(*self.matrix(block).csr, x, ghosts, before, np.array(terms, x.dtype), out)
+        return x, out
+
+
+def weighted(roots: np.ndarray, strip: slice, *parts: np.ndarray) -> np.ndarray:
+    """A strip of the parts side by side in float64, each row times the root of its mass."""
+    joined = np.concatenate([part[strip] for part in parts], axis=1, dtype=np.float64)
+    joined *= roots[strip, None]
+    return joined
+
+
+def strips(count: int) -> list[slice]:
+    return [slice(start, start + STRIP) for start in range(0, count, STRIP)]
