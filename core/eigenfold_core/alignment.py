@@ -57,7 +57,8 @@ def procrustes(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.n
 
 def relative_error(found: np.ndarray, wanted: np.ndarray) -> float:
     """RMS distance over the RMS spread of `wanted`."""
-    return float(np.linalg.norm(found - wanted) / max(np.linalg.norm(wanted - wanted.mean(axis=0)), 1e-100))
+    spread = float(np.linalg.norm(wanted - wanted.mean(axis=0)))
+    return float(np.linalg.norm(found - wanted)) / max(spread, 1e-100)
 
 
 def shared_anchors(version: Version, hashes: np.ndarray) -> float:

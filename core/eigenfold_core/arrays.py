@@ -31,10 +31,12 @@ class StoredArray:
 
     @classmethod
     def plan(
-        cls, location: Location, shape: tuple[int, ...], dtype: DTypeLike, most_rows: int
+        cls, location: Location, shape: tuple[int, ...], dtype: DTypeLike, most_rows: int, equal: bool = True
     ) -> "StoredArray":
-        """An array yet to be written, in equal chunks of at most `most_rows` rows."""
-        chunk_rows = math.ceil(shape[0] / math.ceil(shape[0] / most_rows)) if shape[0] else 1
+        """An array yet to be written, in chunks of `most_rows` rows or, if `equal`, of no more than that."""
+        chunk_rows = (
+            math.ceil(shape[0] / math.ceil(shape[0] / most_rows)) if shape[0] and equal else max(most_rows, 1)
+        )
         fields = {"shape": shape, "dtype": np.dtype(dtype).name, "chunk_rows": chunk_rows, "checksums": []}
         return cls(location, ArrayRecord.model_validate(fields))
 
@@ -51,6 +53,10 @@ class StoredArray:
     @property
     def row_bytes(self) -> int:
         return math.prod(self.record.shape[1:]) * np.dtype(self.record.dtype).itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.record.shape[0] * self.row_bytes
 
     def span(self, chunk: int) -> tuple[int, int]:
         start = chunk * self.record.chunk_rows

@@ -1,14 +1,17 @@
 """A folder or an object-store prefix, seen as named byte strings that appear whole or not at all."""
 
 import errno
+import fcntl
 import mmap
 import os
 import secrets
 import shutil
+import tempfile
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
@@ -59,6 +62,10 @@ class Location(ABC):
     def clear(self, prefix: str = "") -> None:
         """Delete the folder `prefix`, if it exists."""
 
+    def held(self) -> AbstractContextManager[None]:
+        """Hold a folder until the block ends or the process dies. Object stores have no such lock."""
+        return nullcontext()
+
     def remove_if_empty(self) -> None:  # noqa: B027  (an object store has no folders)
         """Delete this folder if nothing is in it."""
 
@@ -82,15 +89,33 @@ def locate(where: "PathLike | Location") -> Location:
     return Bucket(text.rstrip("/"))
 
 
+class _Owner:
+    pass
+
+
+def _remove_if_made_by(process: int, path: Path) -> None:
+    if os.getpid() == process:  # not in a forked child
+        shutil.rmtree(path, ignore_errors=True)
+
+
 @dataclass(frozen=True)
 class Folder(Location):
     path: Path
+    owner: object = field(default=None, compare=False, repr=False)  # what keeps a temporary folder alive
+
+    @classmethod
+    def temporary(cls) -> "Folder":
+        """A private folder that goes when the last location within it does, in this process."""
+        owner = _Owner()
+        path = Path(tempfile.mkdtemp(prefix="eigenfold-"))
+        weakref.finalize(owner, _remove_if_made_by, os.getpid(), path)
+        return cls(path, owner)
 
     def __str__(self) -> str:
         return str(self.path)
 
     def __truediv__(self, key: str) -> "Folder":
-        return Folder(self.path / key)
+        return Folder(self.path / key, self.owner)
 
     def read(self, key: str, start: int = 0, stop: int | None = None) -> memoryview:
         with self._explained("read", key), open(f"{self.path}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
@@ -136,6 +161,20 @@ class Folder(Location):
         from zarr.storage import LocalStore
 
         return LocalStore(self.path, read_only=read_only)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._explained("write", "lock"):
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / "lock").open("a")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ResourceError(f"a job is already running in {self}; wait for it to end") from None
+            except OSError:
+                pass  # some cluster file systems have no locks
+            yield
 
     def remove_if_empty(self) -> None:
         with suppress(OSError):

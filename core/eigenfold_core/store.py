@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import xxhash
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from eigenfold_core.arrays import StoredArray
 from eigenfold_core.errors import DamagedError, MissingError, StoreError
@@ -33,8 +33,9 @@ class Pointer(Record):
 
     number: int = 0
     time: datetime | None = None
-    history: list[str] = []  # the current version last; a rollback drops it
-    servable: list[str] = []  # promoted at some time and not pruned
+    history: list[str] = Field(default_factory=list)  # the current version last; a rollback drops it
+    servable: list[str] = Field(default_factory=list)  # promoted at some time and not pruned
+    pruned: list[str] = Field(default_factory=list)  # being deleted, so no longer to be promoted
 
     @property
     def current(self) -> str | None:
@@ -124,10 +125,20 @@ class Store:
         location.write(MANIFEST, text.encode(), durable=True)
         return Version(location, manifest)
 
-    def promote(self, name: str) -> Pointer:
-        """Make a finished version current."""
-        self.open(name)
-        return self.update(lambda pointer: promoted(pointer, name))
+    def promote(self, name: str, only_if: Callable[[Pointer], object] = bool) -> Pointer:
+        """Make a finished version current. `only_if` sees the state that it would replace, and may raise."""
+
+        def change(pointer: Pointer) -> Pointer:
+            only_if(pointer)
+            self.open(name)
+            if name in pointer.pruned:
+                raise self._no_version(name)
+            history = [earlier for earlier in pointer.history if earlier != name]
+            return pointer.model_copy(
+                update={"history": [*history, name], "servable": sorted({*pointer.servable, name})}
+            )
+
+        return self.update(change)
 
     def update(self, change: Callable[[Pointer], Pointer]) -> Pointer:
         """Apply `change` to the latest state, again whenever another writer came first."""
@@ -139,12 +150,6 @@ class Store:
 
     def _no_version(self, name: str) -> MissingError:
         return MissingError(f"{self} has no version {name[:80]!r}; `eigenfold versions` lists those it has")
-
-
-def promoted(pointer: Pointer, name: str) -> Pointer:
-    """The state in which `name` is current."""
-    history = [earlier for earlier in pointer.history if earlier != name]
-    return Pointer(history=[*history, name], servable=sorted({*pointer.servable, name}))
 
 
 def _checksum(fields: dict[str, object]) -> str:

@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from eigenfold.cli.serve import serve
-from eigenfold_core.errors import EigenfoldError
+from eigenfold.cli import demo, fit, project, serve, store
+from eigenfold_core.errors import ConvergenceError, EigenfoldError
 
 app = typer.Typer(
     help="Manifold learning for data larger than memory, served in production.",
@@ -14,13 +14,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (serve,):
+for command in (
+    *(demo.demo, fit.fit, fit.refit, project.project, serve.serve),
+    *(store.inspect, store.versions, store.promote, store.rollback, store.prune),
+):
     app.command()(command)
-
-
-@app.callback()
-def _options() -> None:
-    pass
 
 
 def main() -> None:
@@ -28,4 +26,4 @@ def main() -> None:
         app(prog_name="eigenfold")
     except EigenfoldError as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(fit.NOT_PROMOTED if isinstance(error, ConvergenceError) else 1)

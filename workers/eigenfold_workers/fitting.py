@@ -11,7 +11,7 @@ from eigenfold_core.alignment import ANCHORS, shared_anchors
 from eigenfold_core.errors import DamagedError, InputError, StoreError
 from eigenfold_core.location import Location, locate
 from eigenfold_core.settings import Settings
-from eigenfold_core.store import MANIFEST, SCRATCH, Pointer, Store, Version, promoted
+from eigenfold_core.store import MANIFEST, SCRATCH, Pointer, Store, Version
 from eigenfold_workers.draft import Draft
 from eigenfold_workers.execution.journal import Journal
 from eigenfold_workers.execution.runner import log
@@ -31,6 +31,11 @@ class Outcome:
     version: Version
     held_back: list[str]  # why it is not the current version
     unchanged: bool = False  # the current version already was this fit
+
+    @property
+    def why_held_back(self) -> str:
+        name, reasons = self.version.name, "; ".join(self.held_back)
+        return f"version {name} is stored but not served, as {reasons}. To serve it: eigenfold promote STORE {name}"
 
 
 class DraftName(BaseModel):
@@ -126,13 +131,12 @@ def _offer(store: Store, version: Version, current: Version | None, always: bool
     if version.manifest.report.held_back and not always:
         return Outcome(version, version.manifest.report.held_back)
 
-    def promote(pointer: Pointer) -> Pointer:
+    def check(pointer: Pointer) -> None:
         if pointer.current != (current and current.name) and not always:
             raise _OvertakenError(pointer.current)
-        return promoted(pointer, version.name)
 
     try:
-        store.update(promote)
+        store.promote(version.name, only_if=check)
     except _OvertakenError as winner:
         return Outcome(version, [f"version {winner} was promoted while it was being fitted"])
     return Outcome(version, [])

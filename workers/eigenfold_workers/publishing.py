@@ -28,6 +28,7 @@ def finish(job: Job, fitted: Fitted, name: str, current: Version | None, setting
         alignment, held_back = _align(job, fitted, current)
     with job.journal.timed("write"):
         draft.write(PROJECTOR, rotation=alignment.rotation, offset=alignment.offset)
+        draft.write("", factors=np.array(fitted.factors))
         draft.write(FRAME, **alignment.frame)
         _write_coordinates(job, fitted, alignment)
         write_group(draft.location)

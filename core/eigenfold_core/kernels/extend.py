@@ -66,7 +66,7 @@ def _measure(
         for f in range(0, min(rows.shape[1], 128), 16):
             prefetch(rows, met[m], f)
     for m in range(start, stop):
-        node = np.int64(met[m])
+        node = node_of(met[m])
         met[m] = key_of(square_between(queries, i, rows, node, manhattan), node)
         if met[m] < beam[-1] and landmarks.radii[node, WEIGHT] > 0:
             best = min(best, _insert(beam, len(beam), met[m]))
@@ -124,7 +124,7 @@ def _fade(distance: float, inner: float, outer: float) -> float:
 
 
 @helper
-def _distance(key: np.uint64) -> np.float32:
+def _distance(key: np.uint64) -> float:
     return np.sqrt(square_of(key))
 
 

@@ -24,17 +24,17 @@ class Budget:
     is_cluster: bool = False
 
     @classmethod
-    def local(cls, memory: int | None, workers: int | None, least_task: int) -> "Budget":
+    def local(cls, memory: int | None, workers: int | None, least_task: int, shared: int = 0) -> "Budget":
         """Share `memory` among threads, using fewer of them if each would otherwise get too little."""
         least_task = max(least_task, _SMALLEST_TASK)
-        needed = needed_memory(least_task)
+        needed = needed_memory(least_task, shared)
         available = machine_memory()
         total = memory or min(max(available // 2, needed), available)
         if total < needed:
             raise ResourceError(
                 f"{readable(total)} of memory is too little for this job; it needs {readable(needed)} or more"
             )
-        usable = min(total, available) - RESERVED_BYTES
+        usable = min(total, available) - RESERVED_BYTES - shared
         for_tasks = int(usable * (1 - _KEPT_SHARE))
         slots = max(1, min(workers or CPU_COUNT, for_tasks // least_task))
         return cls(slots, for_tasks // slots, usable - for_tasks, for_tasks)
@@ -54,9 +54,12 @@ class Budget:
         )
 
 
-def needed_memory(task_bytes: int) -> int:
+def needed_memory(task_bytes: int, shared: int = 0) -> int:
     """The smallest budget in which one task may hold `task_bytes`, rounded up to 100 MB."""
-    return math.ceil((RESERVED_BYTES + task_bytes / (1 - _KEPT_SHARE) + 1) / 1e8) * 10**8
+    return (
+        math.ceil((RESERVED_BYTES + shared + max(task_bytes, _SMALLEST_TASK) / (1 - _KEPT_SHARE) + 1) / 1e8)
+        * 10**8
+    )
 
 
 def machine_memory(groups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:

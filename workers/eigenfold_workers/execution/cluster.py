@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -39,7 +39,7 @@ class Cluster:
     def workers(self) -> dict[str, Any]:
         return self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
 
-    def budget(self, least_task: int) -> Budget:
+    def budget(self, least_task: int, shared: int) -> Budget:
         """What the smallest worker can give each of its threads."""
         since = time.monotonic()
         if not self.workers():
@@ -48,12 +48,13 @@ class Cluster:
             self.check_patience(since)
             time.sleep(0.2)
         usable = [
-            (w["memory_limit"] or machine_memory() // 2) * _USABLE_SHARE - RESERVED_BYTES for w in workers
+            (w["memory_limit"] or machine_memory() // 2) * _USABLE_SHARE - RESERVED_BYTES - shared
+            for w in workers
         ]
         threads = [w["nthreads"] for w in workers]
         task_bytes = int(min(size / count for size, count in zip(usable, threads, strict=True)))
         if task_bytes < least_task:
-            needed = (least_task * max(threads) + RESERVED_BYTES) / _USABLE_SHARE + 1e8
+            needed = (least_task * max(threads) + RESERVED_BYTES + shared) / _USABLE_SHARE + 1e8
             raise ResourceError(
                 f"a worker has too little memory; give each {readable(needed)}, or fewer threads"
             )
@@ -100,7 +101,7 @@ class ClusterRunner(Runner):
     def close(self) -> None:
         """Nothing to do: `_finish` leaves no task behind."""
 
-    def _run(self, name: str, calls: list[Callable[[], Result]]) -> list[Result]:
+    def _run(self, name: str, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         prefix = f"{name}-{secrets.token_hex(8)}"
         graph = {(prefix, number): (_on_worker, call) for number, call in enumerate(calls)}
         with _explained():

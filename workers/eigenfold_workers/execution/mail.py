@@ -35,7 +35,7 @@ class Inbox:
         return self.mail.get(sender, column, int(self.starts[sender, 0]), int(self.starts[sender, -1]))
 
     def parcels(self, column: str, senders: Sequence[int] | None = None) -> Iterator[np.ndarray]:
-        for sender in np.flatnonzero(self.sizes) if senders is None else senders:
+        for sender in np.flatnonzero(self.sizes).tolist() if senders is None else senders:
             yield self.parcel(sender, column)
 
     def collect(self, column: str, senders: Sequence[int] | None = None) -> np.ndarray:

@@ -3,7 +3,7 @@
 import ctypes
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
@@ -45,7 +45,7 @@ class Runner(ABC):
         """Stop what is still running."""
 
     @abstractmethod
-    def _run(self, name: str, calls: list[Callable[[], Result]]) -> list[Result]: ...
+    def _run(self, name: str, calls: Sequence[Callable[[], Result]]) -> list[Result]: ...
 
 
 class ThreadRunner(Runner):
@@ -61,7 +61,7 @@ class ThreadRunner(Runner):
         self._pool.shutdown(cancel_futures=True)
         self._limits.restore_original_limits()
 
-    def _run(self, name: str, calls: list[Callable[[], Result]]) -> list[Result]:
+    def _run(self, name: str, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         if len(calls) == 1:
             return [calls[0]()]
         graph = {(name, number): (call,) for number, call in enumerate(calls)}

@@ -118,7 +118,7 @@ class Table(BaseModel):
 
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
 
-    scratch: Scratch = Field(default=None, exclude=True, validate_default=True)  # type: ignore[assignment]
+    scratch: Scratch = Field(default=None, exclude=True, validate_default=True)
     name: str
     starts: list[int]
     durable: bool
@@ -170,7 +170,7 @@ class Table(BaseModel):
             order, cuts = None, np.searchsorted(rows, self.starts)
         else:
             order, cuts = group_by(self.block_of(rows), len(self.blocks))
-        for block in np.flatnonzero(np.diff(cuts)):
+        for block in np.flatnonzero(np.diff(cuts)).tolist():
             here = slice(*cuts[block : block + 2]) if order is None else order[cuts[block] : cuts[block + 1]]
             within = rows[here] - self.starts[block]
             first = int(within.min())

@@ -1,13 +1,11 @@
 """Setting up and taking down what a job runs on."""
 
-import fcntl
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
-from eigenfold_core.errors import ResourceError, StoreError
-from eigenfold_core.location import Folder, Location
+from eigenfold_core.location import Location
 from eigenfold_core.settings import RunSettings
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.execution.runner import Runner, ThreadRunner
@@ -29,16 +27,17 @@ class Session(ExitStack):
 
             self._cluster = self.enter_context(closing(cluster.Cluster(settings.scheduler)))
 
-    def budget(self, least_task: int) -> Budget:
+    def budget(self, least_task: int, shared: int = 0) -> Budget:
+        """`shared` is what each process holds besides its tasks, in bytes."""
         if self._cluster:
-            return self._cluster.budget(least_task)
-        return Budget.local(self._settings.memory, self._settings.workers, least_task)
+            return self._cluster.budget(least_task, shared)
+        return Budget.local(self._settings.memory, self._settings.workers, least_task, shared)
 
     def runner(
         self, budget: Budget, scratch: Location, output: Location, check_input: Callable[[], object]
     ) -> Runner:
         """Take the scratch location for this job alone, and start."""
-        self.enter_context(exclusive(scratch))
+        self.enter_context(scratch.held())
         if not self._cluster:
             return self.enter_context(closing(ThreadRunner(budget, Scratch(scratch, budget.kept_bytes))))
         from eigenfold_workers.execution.cluster import ClusterRunner
@@ -52,26 +51,3 @@ def _has_active_client() -> bool:
         with suppress(ValueError):
             return distributed.get_client().status == "running"
     return False
-
-
-@contextmanager
-def exclusive(location: Location) -> Iterator[None]:
-    """Hold a folder until the block ends or the process dies. Object stores have no such lock."""
-    if not isinstance(location, Folder):
-        yield
-        return
-    try:
-        location.path.mkdir(parents=True, exist_ok=True)
-        lock = (location.path / "lock").open("a")
-    except OSError as error:
-        raise StoreError(f"cannot write to {location}: {error.strerror}; choose another path") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ResourceError(
-                f"the same job is already running in {location}; wait for it to end"
-            ) from None
-        except OSError:
-            pass  # some cluster file systems have no locks
-        yield

@@ -51,7 +51,8 @@ def choose_effort(
     rows, radius = nodes.take("rows", truth.nodes), radii.take("radius", truth.nodes)
     block_of_cell, sizes = nodes.block_of(cells.starts[:-1]), np.diff(cells.starts)
 
-    needed, places, nearest = np.empty(near.shape), np.empty(near.shape), []
+    needed, places = np.empty(near.shape), np.empty(near.shape)
+    nearest: list[np.ndarray] = []
     step = max(1, (1 << 20) // len(sizes))
     for part in (slice(start, start + step) for start in range(0, len(rows), step)):
         gaps = np.maximum(squares_between(cells.centres[own[part]], cells.centres), 0)

@@ -33,16 +33,16 @@ class Pieces:
 
     def count_linked(self, n_neighbors: int) -> int:
         """How many pieces deserve coordinates of their own. The rest are islands."""
-        total = self.sizes.sum()
+        total = int(self.sizes.sum())
         is_small = self.sizes < max(2 * (n_neighbors + 1), total // 10_000)
         from_here_on = np.cumsum(self.sizes[::-1])[::-1]
-        count = max(1, np.count_nonzero(~is_small | (from_here_on > _MOST_ON_ISLANDS * total)))
+        count = max(1, int(np.sum(~is_small | (from_here_on > _MOST_ON_ISLANDS * total))))
         if count > MAX_LINKED_PIECES or np.count_nonzero(self.sizes == 1) > 2 * _MOST_ON_ISLANDS * total:
             raise InputError(
                 f"the graph falls apart into {len(self.sizes):,} pieces; "
                 "use more neighbors, or a wider or adaptive bandwidth"
             )
-        return int(count)
+        return count
 
 
 class _Parts(NamedTuple):

@@ -52,12 +52,12 @@ class Probing:
             )
             lists.drop()
             arrivals = inboxes(guests, [p[0] for p in posted]), inboxes(probes, [p[1] for p in posted])
-            posted = runner.map(
+            replied = runner.map(
                 self._host, blocks, *arrivals, batch=batch, lists=sent, replies=replies, out=hosted
             )
             for table in (guests, probes, sent):
                 table.drop()
-            runner.map(_take_replies, blocks, inboxes(replies, posted), lists=hosted, out=merged)
+            runner.map(_take_replies, blocks, inboxes(replies, replied), lists=hosted, out=merged)
             replies.drop()
             hosted.drop()
             lists = merged

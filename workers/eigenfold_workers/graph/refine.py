@@ -42,7 +42,7 @@ def _refine_block(block: int, nodes: Table, lists: Table, manhattan: bool, most:
             : list_second_neighbors(part, first_node, slots.reshape(part.shape), theirs, seen, pairs)
         ]
         order, cuts = group_by(nodes.block_of(pairs[:, 1]), len(nodes.blocks))
-        for other in np.flatnonzero(np.diff(cuts)):
+        for other in np.flatnonzero(np.diff(cuts)).tolist():
             theirs = pairs.take(order[cuts[other] : cuts[other + 1]], axis=0)
             improve_with_pairs(
                 rows[start:], part, theirs, nodes.get(other, "rows"), nodes.starts[other], manhattan

@@ -81,12 +81,13 @@ class Source(ABC):
             tiles.put(self.read(*tiles.table.span(block)), block, 0)
         return tiles
 
-    def slab_starts(self, budget: Budget) -> list[int]:
+    def slab_starts(self, budget: Budget, extra_cost: int = 0) -> list[int]:
+        """Slabs of equal size but for the last. `extra_cost` is what else a task holds per row."""
         wanted = max(_SLAB_BYTES // (4 * self.n_features), self.n_rows // (_SLABS_PER_SLOT * budget.slots), 1)
         count = math.ceil(self.n_rows / wanted)
         if self.n_rows * self.n_features > 1 << 20:
             count = math.ceil(count / budget.slots) * budget.slots
-        rows = min(math.ceil(self.n_rows / max(count, 1)), budget.rows_within(self.row_cost))
+        rows = min(math.ceil(self.n_rows / max(count, 1)), budget.rows_within(self.row_cost + extra_cost))
         rows = max(rows // self.chunk_rows, 1) * self.chunk_rows
         return [*range(0, self.n_rows, rows), self.n_rows]
 

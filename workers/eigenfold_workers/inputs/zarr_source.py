@@ -93,7 +93,7 @@ class ZarrSource(Source):
         for down, across in np.argwhere(values[::height, ::width] == fill) * (height, width):
             if (values[down : down + height, across : across + width] == fill).all():
                 metadata = dataclasses.replace(self._array.metadata, fill_value=self.dtype.type(fill == 0))
-                refilled = zarr.Array(zarr.AsyncArray(metadata, self._array.store_path))  # type: ignore[call-overload]
+                refilled = zarr.Array(zarr.AsyncArray(metadata, self._array.store_path))  # type: ignore[type-var]
                 if refilled[top + down, left + across] != fill:
                     raise InputError(
                         f"the chunk at row {top + down}, column {left + across} of {self.name or 'the input'} "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from eigenfold_core.alignment import relative_error
 from eigenfold_core.arrays import StoredArray
 from eigenfold_core.kernels.extend import WEIGHT
 from eigenfold_core.manifest import ArrayRecord, NystromRecord
@@ -62,7 +63,7 @@ class Valuation:
         found = self._index(arrays).average(self.fit.nodes.table.take("rows", sample), arrays["values"])
         projected = (found.values * extension_factors(self.eigenvalues, t))[:, :count]
         fitted = vectors.take("vectors", sample)[:, :count] * factors
-        return float(np.linalg.norm(projected - fitted) / max(np.linalg.norm(fitted), 1e-300))
+        return relative_error(projected, fitted)
 
     def _index(self, arrays: dict[str, np.ndarray]) -> LandmarkIndex:
         return LandmarkIndex(self.record, arrays, self.metric)

@@ -98,11 +98,12 @@ def _number(block: int, first: int, operator: Operator, seeds: Table, out: Table
     )
 
 
-def _with_ghosts(block: int, operator: Operator, table: Table) -> list[np.ndarray]:
+def _with_ghosts(block: int, operator: Operator, table: Table) -> tuple[np.ndarray, np.ndarray]:
     own = {column: table.get(block, column) for column in ("aggregates", "weights")}
-    return [
-        np.vstack([values, operator.ghosts(table, block, column, values)]) for column, values in own.items()
-    ]
+    aggregates, weights = (
+        np.vstack([rows, operator.ghosts(table, block, name, rows)]) for name, rows in own.items()
+    )
+    return aggregates, weights
 
 
 def _smooth(

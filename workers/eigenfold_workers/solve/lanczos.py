@@ -20,7 +20,7 @@ def lanczos(runner: Runner, operator: Operator, vectors: Table, width: int, step
     while True:
         product = vectors.like("product")
         found = runner.map(_extend, vectors.blocks, operator=operator, basis=basis, product=product)
-        inner, squares = (sum(parts) for parts in zip(*found, strict=True))
+        inner, squares = (np.sum(parts, axis=0) for parts in zip(*found, strict=True))
         gram, stiffness = _grown(gram, inner[:, :width]), _grown(stiffness, inner[:, width:])
         if len(basis) == steps:
             break
@@ -81,6 +81,6 @@ def _combine(
         x = table.get(block, "x")
         for strip in strips(len(x)):
             total[strip] += x[strip] @ part
-    combined = aligned_empty(x.shape, x.dtype)  # type: ignore[arg-type]
+    combined = aligned_empty(x.shape, x.dtype)
     combined[:] = total
     operator.share(out, block, x=combined)

@@ -56,7 +56,7 @@ class Operator:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The block's X, and terms[0] A X + terms[1] X + terms[2] (X - earlier)."""
         x = vectors.get(block, "x")
-        ghosts, out = read_only(self.ghosts(vectors, block, "x", x)), aligned_empty(x.shape, x.dtype)  # type: ignore[arg-type]
+        ghosts, out = read_only(self.ghosts(vectors, block, "x", x)), aligned_empty(x.shape, x.dtype)
         before = x if earlier is None else earlier.get(block, "x")
         recur(*self.matrix(block).csr, x, ghosts, before, np.array(terms, x.dtype), out)
         return x, out

@@ -25,7 +25,7 @@ class Subspace:
     coarse: CoarseLevel
     nodes: Table
     width: int
-    dtype: type
+    dtype: type[np.floating]
 
     def start(self, runner: Runner, coarse: Correction) -> Table:
         return self._combine(runner, None, coarse, _START_NOISE, salt=0)

@@ -1,0 +1,79 @@
+"""fit, refit, plan and load."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from eigenfold.model import Model
+from eigenfold_core.errors import InputError
+from eigenfold_core.location import Folder, PathLike
+from eigenfold_core.settings import ModelSettings, Settings
+from eigenfold_core.store import Store
+
+if TYPE_CHECKING:
+    from eigenfold_workers.fitting import Outcome
+    from eigenfold_workers.planning import Plan
+
+
+class HeldBackWarning(UserWarning):
+    """A version was stored, but the store still serves the one before."""
+
+
+def fit(data: Any, store: PathLike | None = None, **settings: Any) -> Model:
+    """Embed the rows of a Zarr, Dask or NumPy array, or of the Zarr array at a path or URL.
+
+    The model becomes a version of `store`; without one it lives in a temporary folder. Where the
+    store already serves a version, the new one is aligned to it, or else held back with a warning.
+    The keywords are the fields of `eigenfold_core.settings.Settings`, such as `method`,
+    `n_components`, `n_neighbors` and `memory`.
+    """
+    checked = Settings.parse(settings)
+    from eigenfold_workers.fitting import run_fit
+
+    return _model_of(run_fit(data, Store(Folder.temporary() if store is None else store), checked))
+
+
+def refit(store: PathLike, data: Any = None, **settings: Any) -> Model:
+    """Fit today's rows with the current version's settings, keeping the coordinates where they are.
+
+    `data` defaults to the current version's input. The keywords are those of `fit` that do not
+    change the model, such as `memory` and `max_drift`.
+    """
+    from eigenfold_workers.fitting import run_fit
+
+    return _model_of(run_fit(*refit_arguments(Store(store), data, settings)))
+
+
+def plan(data: Any, store: PathLike | None = None, **settings: Any) -> "Plan":
+    """The memory, disk and rough time that `fit` would need. It raises where `fit` would refuse."""
+    checked = Settings.parse(settings)
+    from eigenfold_workers.fitting import plan_fit
+
+    return plan_fit(data, Store(Folder.temporary() if store is None else store), checked)
+
+
+def load(store: PathLike, version: str | None = None, verify: bool = True) -> Model:
+    """Open the named version of a store, by default the current one.
+
+    All of it is checked against its checksums now or, with `verify=False`, each part when it is read.
+    """
+    opened = Store(store).open(version)
+    if verify:
+        opened.verify()
+    return Model(opened)
+
+
+def refit_arguments(store: Store, data: Any, settings: dict[str, Any]) -> tuple[Any, Store, Settings]:
+    """The fit that a re-fit is."""
+    if changed := sorted(settings.keys() & ModelSettings.model_fields.keys()):
+        raise InputError(f"a re-fit keeps the model's settings; use fit to change {', '.join(changed)}")
+    manifest = store.open().manifest
+    if data is None and manifest.input.source is None:
+        raise InputError("the current version was fitted on an array in memory; pass the data")
+    checked = Settings.parse(manifest.settings.model_dump() | settings)
+    return manifest.input.source if data is None else data, store, checked
+
+
+def _model_of(outcome: "Outcome") -> Model:
+    if outcome.held_back:
+        warnings.warn(outcome.why_held_back, HeldBackWarning, stacklevel=3)
+    return Model(outcome.version)
