@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("reference")
+
+
+@pytest.fixture
+def store(tmp_path):
+    """The path of a store that does not exist yet."""
+    return tmp_path / "store"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The path of a file in the folder that EIGENFOLD_TEST_DATA names. Without it the test is skipped."""
+
+    def find(name):
+        folder = os.environ.get("EIGENFOLD_TEST_DATA")
+        if not folder or not (Path(folder) / name).exists():
+            pytest.skip(f"needs {name} in EIGENFOLD_TEST_DATA")
+        return Path(folder) / name
+
+    return find
