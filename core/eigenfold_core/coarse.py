@@ -12,10 +12,11 @@ import scipy.linalg
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from eigenfold_core.ritz import ritz_pairs, whitening
+from eigenfold_core.ritz import ritz_pairs
 
 _SHIFT = 1e-13  # the constant makes the stiffness singular
-_DENSE_UP_TO = 2000
+_DENSE_UP_TO = 3000
+_LONGEST_STRETCH = 1.8  # at 2, an error that the coarse level holds exactly would never shrink
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class CoarseProblem:
         self._solve = _factorise(
             self._stiffness + _SHIFT * (self._mass + sparse.diags_array(mass.diagonal()))
         )
+        has_mass = mass.diagonal() > 0
+        self.typical_energy = float(np.median(stiffness.diagonal()[has_mass] / mass.diagonal()[has_mass]))
         self._constant = mass @ np.ones(self.size)
         one, zero = np.ones((1, 1)), np.zeros((1, 1))
         constant = Projections(one, zero, zero, self._constant[:, None], np.zeros((self.size, 1)))
@@ -64,7 +67,17 @@ class CoarseProblem:
         The coarse eigenvectors join too, so a mode that the block has missed is taken in.
         """
         residuals = (ritz.restricted_product - ritz.restricted * values)[:, 1:]
-        return self._best_with(ritz, np.hstack([self._krylov(residuals, 2), self.start.coefficients[:, 1:]]))
+        best = self._best_with(ritz, np.hstack([self._krylov(residuals, 2), self.start.coefficients[:, 1:]]))
+        # The step is too short by the coarse level's stiffening, whose cause the filter will remove.
+        stretch = min(self.stiffening(values), _LONGEST_STRETCH)
+        known = ritz.restricted.T @ best.coefficients
+        return Correction(best.values, best.rotation - (stretch - 1) * known, stretch * best.coefficients)
+
+    def stiffening(self, values: np.ndarray) -> float:
+        """How many times the coarse level overstates a smooth vector's energy, as interpolation is rough."""
+        count = min(len(values), len(self.start.values))
+        upper = slice(max(count // 3, 1), count)
+        return float(np.max(self.start.values[upper] / np.maximum(values[upper], _SHIFT), initial=1))
 
     def resolution(self, ritz: Projections, values: np.ndarray) -> float:
         """An estimate of the lowest eigenvalue whose vector the coarse level cannot represent.
@@ -72,31 +85,30 @@ class CoarseProblem:
         It is the energy of a typical aggregate or, if lower, a Ritz vector's energy over the share
         of it that lies outside the coarse space.
         """
-        diagonal = self._mass.diagonal()
-        has_mass = diagonal > 0
-        typical = np.median(self._stiffness.diagonal()[has_mass] / diagonal[has_mass])
         targets, fitted = ritz.restricted[:, 1:], np.zeros_like(ritz.restricted[:, 1:])
         lumped = np.maximum(abs(self._mass) @ np.ones(self.size), 1e-300)[:, None]
         for _ in range(12):  # Jacobi steps towards the projection; stopping early errs on the safe side
             fitted += (targets - self._mass @ fitted) / lumped
         outside = 1 - np.einsum("ij,ij->j", fitted, 2 * targets - self._mass @ fitted)
         upper = slice(len(outside) // 2, None)
-        return float(min(typical, np.min(values[1:][upper] / np.maximum(outside[upper], 1e-12))))
+        return float(min(self.typical_energy, np.min(values[1:][upper] / np.maximum(outside[upper], 1e-12))))
 
     def _krylov(self, sources: np.ndarray, depth: int) -> np.ndarray:
-        """An orthonormal basis of inverse iterations from `sources`, without the constant."""
+        """A well-conditioned basis of inverse iterations from `sources`, without the constant."""
         if self.size <= depth * self._width:
             return np.eye(self.size)
-        basis = np.ones((self.size, 1)) / np.sqrt(self._constant.sum())
+        roots, blocks = np.sqrt(np.maximum(self._mass.diagonal(), 1e-30))[:, None], []
+        basis = roots / np.linalg.norm(roots)
         for _ in range(depth):
-            block = self._solve(sources)
-            for _ in range(2):  # twice is enough
-                block = block - basis @ (basis.T @ (self._mass @ block))
-                block = block @ whitening(block.T @ (self._mass @ block))
-                if not block.shape[1]:
-                    return basis[:, 1:]
-            basis, sources = np.hstack([basis, block]), self._mass @ block
-        return basis[:, 1:]
+            block = roots * self._solve(sources - self._constant[:, None] * sources.sum(axis=0))
+            for _ in range(2):  # QR, as pieces joined by weak links can dwarf all else by 1e10
+                block = scipy.linalg.qr(
+                    block - basis @ (basis.T @ block), mode="economic", check_finite=False
+                )[0]
+            basis = np.hstack([basis, block])
+            blocks.append(block / roots)
+            sources = self._mass @ blocks[-1]
+        return np.hstack(blocks)
 
     def _best_with(self, known: Projections, directions: np.ndarray) -> Correction:
         def bordered(inner: np.ndarray, restricted: np.ndarray, coarse: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 With residual r, a Ritz value θ is too high by δ = rᵀ (A - θ)⁻¹ r, and its vector is off by about
 sqrt(δ / gap). δ is at most |r|² / gap (Davis-Kahan). On thin manifolds that is far too large, as r
-is rough: there δ is what the coarse level can still gain, plus |r|² over the coarse level's resolution.
+is rough: there δ is what the coarse level can still gain, times its stiffening, plus |r|² over its
+resolution.
 """
 
 from dataclasses import dataclass
@@ -26,7 +27,12 @@ class Estimate:
 
 
 def estimate(
-    ritz: Projections, values: np.ndarray, corrected: np.ndarray, resolution: float, count: int
+    ritz: Projections,
+    values: np.ndarray,
+    corrected: np.ndarray,
+    resolution: float,
+    stiffening: float,
+    count: int,
 ) -> Estimate:
     """For the first `count` non-trivial vectors. `corrected` are the values after a coarse correction."""
     if min(len(values), len(corrected)) < count + 4:  # the block has collapsed, and must be refilled
@@ -38,9 +44,11 @@ def estimate(
     gaps = np.maximum(above - theta, CLUSTER * theta)
     squares = np.maximum(np.diag(ritz.squares)[wanted] - values[wanted] ** 2, 0)
     resolution = max(resolution, above)
-    excess = np.maximum(values[wanted] - corrected[wanted], 0) + squares / np.maximum(
-        resolution - theta, gaps
-    )
-    # The second term is mixing within the block, between vectors just too far apart to be a cluster.
-    errors = np.sqrt(excess / gaps) + excess / (CLUSTER * theta)
+    gain = stiffening * np.maximum(values[wanted] - corrected[wanted], 0)
+    rough = np.maximum(resolution - theta, gaps)
+    excess = np.minimum(gain + squares / rough, squares / gaps)
+    outside = np.sqrt(np.minimum(gain / gaps + squares / rough**2, squares / gaps**2))
+    errors = outside + excess / (
+        CLUSTER * theta
+    )  # and mixing with the block's vectors just beyond the cluster
     return Estimate(np.sqrt(squares), errors, gaps, above, resolution)

@@ -41,6 +41,7 @@ class NystromRecord(Record):
     n_neighbors: int
     bandwidth: float  # in prepared units; 0 means adaptive
     beam: int  # width of the landmark search; 0 means exact
+    doubtful: float  # novelty, before calibration, above which the search takes a second look
 
 
 ProjectorRecord = Annotated[LinearRecord | NystromRecord, Field(discriminator="kind")]

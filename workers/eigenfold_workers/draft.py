@@ -61,8 +61,9 @@ class Draft:
             self.arrays[prefix + name] = array.finish([next(checksums) for _ in range(array.n_chunks)])
 
     def read(self, prefix: str) -> dict[str, np.ndarray]:
+        """The single-chunk arrays under `prefix`. They were just written, so they are not checked."""
         return {
-            name.removeprefix(prefix): StoredArray(self.location / name, record).read()
+            name.removeprefix(prefix): StoredArray(self.location / name, record).read_chunk(0, verify=False)
             for name, record in self.arrays.items()
             if name.startswith(prefix)
         }

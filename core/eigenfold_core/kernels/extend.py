@@ -1,6 +1,8 @@
 """The Nyström extension of one row after another: search the landmarks, weigh them, average.
 
-The search is a beam over the landmarks' own graph, started from the cells of the nearest regions.
+The search is a beam over the landmarks' own graph, started from the nearest cells. It cannot get
+into a tight group with few edges to the rest, so where it ends far from any landmark, it takes a
+second look at every row of the nearest cells.
 """
 
 from typing import NamedTuple
@@ -14,7 +16,7 @@ from eigenfold_core.kernels.simd import prefetch
 
 SCALE, INNER, OUTER, WEIGHT = range(4)  # columns of Landmarks.radii
 SMALLEST_SCALE = 1e-15  # keeps the kernel finite where distinct rows are 0 apart in float32
-_REGIONS_ENTERED = 3
+_REGIONS_ENTERED, _CELLS_ENTERED, _CELLS_SCANNED = 3, 6, 2
 
 
 class Landmarks(NamedTuple):
@@ -23,8 +25,10 @@ class Landmarks(NamedTuple):
     edge_starts: np.ndarray  # (landmarks + 1,) int64
     edges: np.ndarray  # uint32
     regions: np.ndarray  # (regions, features) float32
-    entry_starts: np.ndarray  # (regions + 1,) int64
-    entries: np.ndarray  # uint32: one landmark for each piece of each cell
+    region_starts: np.ndarray  # (regions + 1,) int64: each region's first cell
+    centres: np.ndarray  # (cells, features) float32
+    entry_starts: np.ndarray  # (cells + 1,) int64
+    entries: np.ndarray  # uint32: the first landmark of each piece of each cell
 
 
 @helper
@@ -74,12 +78,34 @@ def _measure(
 
 
 @helper
+def _offer_centres(
+    queries: np.ndarray, i: int, centres: np.ndarray, start: int, stop: int, nearest: np.ndarray
+) -> None:
+    for centre in range(start, stop):
+        key = key_of(square_between(queries, i, centres, centre, False), centre)
+        if key < nearest[-1]:
+            _insert(nearest, len(nearest), key)
+
+
+@helper
+def _remoteness(beam: np.ndarray, radii: np.ndarray, k: int) -> float:
+    """The distance to the nearest landmark over the mean scale of those around."""
+    total, count = 0.0, 0
+    while count <= k and beam[count] != EMPTY:
+        total += radii[node_of(beam[count]), SCALE]
+        count += 1
+    return np.sqrt(square_of(beam[0])) * count / total if count else np.inf
+
+
+@helper
 def _search(
     queries: np.ndarray,
     i: int,
     landmarks: Landmarks,
+    k: int,
+    doubtful: float,
     manhattan: bool,
-    regions: np.ndarray,
+    nearest: np.ndarray,
     marks: np.ndarray,
     met: np.ndarray,
     beam: np.ndarray,
@@ -88,28 +114,50 @@ def _search(
 
     The second half of `marks` says which landmarks' edges were followed.
     """
-    for r in range(len(regions)):
-        regions[r] = EMPTY
-    for region in range(len(landmarks.regions)):
-        key = key_of(square_between(queries, i, landmarks.regions, region, False), region)
-        if key < regions[-1]:
-            _insert(regions, len(regions), key)
-    count, done, place, followed = 0, 0, 0, len(marks) // 2
+    for place in range(len(nearest)):
+        nearest[place] = EMPTY
+    regions, cells, entry_starts = (
+        nearest[:_REGIONS_ENTERED],
+        nearest[_REGIONS_ENTERED:],
+        landmarks.entry_starts,
+    )
+    _offer_centres(queries, i, landmarks.regions, 0, len(landmarks.regions), regions)
     for key in regions:
-        for e in range(landmarks.entry_starts[node_of(key)], landmarks.entry_starts[node_of(key) + 1]):
-            count = _enqueue(landmarks.entries[e], marks, met, count)
-    while place < len(beam):
-        place, done = min(place, _measure(queries, i, landmarks, manhattan, met, done, count, beam)), count
-        if beam[place] == EMPTY:
+        if key != EMPTY:
+            first, last = landmarks.region_starts[node_of(key)], landmarks.region_starts[node_of(key) + 1]
+            _offer_centres(queries, i, landmarks.centres, first, last, cells)
+    count, done, followed = 0, 0, len(marks) // 2
+    for look in range(2):
+        for key in cells[:_CELLS_SCANNED] if look else cells:
+            if key != EMPTY:
+                first, last = entry_starts[node_of(key)], entry_starts[node_of(key) + 1]
+                for e in range(first, last):
+                    count = _enqueue(landmarks.entries[e], marks, met, count)
+                end = (
+                    np.int64(landmarks.entries[last])
+                    if last < len(landmarks.entries)
+                    else len(landmarks.rows)
+                )
+                for node in range(np.int64(landmarks.entries[first]), end if look else 0):
+                    count = _enqueue(node, marks, met, count)
+        place = 0
+        while place < len(beam):
+            place, done = (
+                min(place, _measure(queries, i, landmarks, manhattan, met, done, count, beam)),
+                count,
+            )
+            if beam[place] == EMPTY:
+                break
+            node = node_of(beam[place])
+            bit = np.uint64(1) << np.uint64(node & 63)
+            if marks[followed + (node >> 6)] & bit:
+                place += 1
+            else:
+                marks[followed + (node >> 6)] |= bit
+                for e in range(landmarks.edge_starts[node], landmarks.edge_starts[node + 1]):
+                    count = _enqueue(landmarks.edges[e], marks, met, count)
+        if beam[k] != EMPTY and _remoteness(beam, landmarks.radii, k) <= doubtful:
             break
-        node = node_of(beam[place])
-        bit = np.uint64(1) << np.uint64(node & 63)
-        if not marks[followed + (node >> 6)] & bit:
-            marks[followed + (node >> 6)] |= bit
-            for e in range(landmarks.edge_starts[node], landmarks.edge_starts[node + 1]):
-                count = _enqueue(landmarks.edges[e], marks, met, count)
-        else:
-            place += 1
     for m in range(count):
         marks[node_of(met[m]) >> 6] = marks[followed + (node_of(met[m]) >> 6)] = 0
     return count
@@ -128,6 +176,11 @@ def _distance(key: np.uint64) -> float:
     return np.sqrt(square_of(key))
 
 
+@helper
+def _exponent(key: np.uint64, scale: float, bandwidth: float, radii: np.ndarray) -> float:
+    return square_of(key) / (scale * (bandwidth or radii[node_of(key), SCALE]))
+
+
 @kernel
 def extend(
     queries: np.ndarray,
@@ -137,6 +190,7 @@ def extend(
     k: int,
     bandwidth: float,
     width: int,
+    doubtful: float,
     manhattan: bool,
     averages: np.ndarray,
     remoteness: np.ndarray,
@@ -145,12 +199,13 @@ def extend(
 ) -> None:
     """Weighted averages of `values`, and the distance to the landmarks over their local scale.
 
-    `width` is the beam's, or 0 for an exact search. `left_out`, if not empty, names a landmark for each
-    query to ignore. `chosen` and `shares`, if not empty, receive the landmarks and their weights.
+    `width` is the beam's, or 0 for an exact search. A remoteness above `doubtful` gets a second look.
+    `left_out`, if not empty, names a landmark for each query to ignore.
+    `chosen` and `shares`, if not empty, receive the landmarks and their weights.
     """
     n, radii = len(landmarks.rows), landmarks.radii
     beam = np.empty(max(width, k + 3), np.uint64)
-    regions = np.empty(min(_REGIONS_ENTERED, len(landmarks.regions)), np.uint64)
+    centres = np.empty(_REGIONS_ENTERED + _CELLS_ENTERED, np.uint64)
     marks = np.zeros(2 * (n // 64 + 1), np.uint64)
     met = np.empty(min(n, 4096 + 64 * width) + 1, np.uint64)
     for i in range(len(queries)):
@@ -171,7 +226,16 @@ def extend(
                 if skipped >= 0:
                     marks[skipped >> 6] = np.uint64(1) << np.uint64(skipped & 63)
                 count = _search(
-                    queries, i, landmarks, manhattan, regions, marks, met[: 4097 + 64 * width], beam
+                    queries,
+                    i,
+                    landmarks,
+                    k,
+                    doubtful,
+                    manhattan,
+                    centres,
+                    marks,
+                    met[: 4097 + 64 * width],
+                    beam,
                 )
                 marks[max(skipped, 0) >> 6] = 0
                 if beam[k] != EMPTY:
@@ -192,12 +256,12 @@ def extend(
                 met[edges] = met[m]
                 edges += 1
                 if distance <= inner:
-                    least = min(least, square_of(met[m]) / (scale * (bandwidth or radii[node, SCALE])))
+                    least = min(least, _exponent(met[m], scale, bandwidth, radii))
         total = 0.0
         for m in range(edges):
             node, distance = node_of(met[m]), _distance(met[m])
             fade = max(_fade(distance, inner, outer), _fade(distance, radii[node, INNER], radii[node, OUTER]))
-            exponent = square_of(met[m]) / (scale * (bandwidth or radii[node, SCALE]))
+            exponent = _exponent(met[m], scale, bandwidth, radii)
             weight = fade * radii[node, WEIGHT] * np.exp(min(least - exponent, 50.0))
             total += weight
             for column in range(values.shape[1]):
@@ -207,7 +271,4 @@ def extend(
         for column in range(values.shape[1]):
             averages[i, column] /= total
 
-        local = 0.0
-        for place in range(min(k, last) + 1):
-            local += radii[node_of(beam[place]), SCALE]
-        remoteness[i] = nearest * (min(k, last) + 1) / local
+        remoteness[i] = _remoteness(beam, radii, k)

@@ -8,9 +8,10 @@ import numpy as np
 
 from eigenfold_core.kernels.compile import helper, kernel
 from eigenfold_core.kernels.rows import mix
-from eigenfold_core.kernels.simd import load, load_either, splat, store
+from eigenfold_core.kernels.simd import address_of, load, prefetch, splat, store
 
 LANES = 16  # blocks of vectors are a multiple of this wide
+_AHEAD = 96  # edges between asking for a neighbour's row and using it
 
 
 @helper
@@ -27,6 +28,13 @@ def _combine(
     store(out, i, column, mine * terms[1] + (mine - before) * terms[2] + product * terms[0])
 
 
+@helper
+def _place(columns: np.ndarray, e: int, x: np.ndarray, jump: int) -> int:
+    """Where edge e's neighbour starts, counted in values from x[0, 0]. A branch here would be mispredicted."""
+    j = np.int64(columns[np.uint64(e)])
+    return j * x.shape[1] + (((len(x) - 1 - j) >> 63) & jump)  # type: ignore[return-value]
+
+
 @kernel
 def recur(
     indptr: np.ndarray,
@@ -38,27 +46,24 @@ def recur(
     terms: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """out = terms[0] A x + terms[1] x + terms[2] (x - earlier)"""
-    width = x.shape[1]
+    """out = terms[0] A x + terms[1] x + terms[2] (x - earlier). `out` may be `earlier`."""
+    width, last_edge = x.shape[1], len(columns) - 1
+    jump = (address_of(ghosts) - address_of(x)) // x.itemsize - x.size  # from the end of x to the ghosts
     for i in range(len(x)):
-        for left in range(0, width - LANES, 2 * LANES):  # two vectors at once: a row's two cache lines
-            right = left + LANES
+        for left in range(0, width, 2 * LANES):  # two vectors at once, or the last one twice
+            right = min(left + LANES, width - LANES)
             mine_left, mine_right = load(x, i, left, LANES), load(x, i, right, LANES)
             sum_left = sum_right = splat(0, mine_left)
             for e in range(indptr[i], indptr[i + 1]):
-                j, step = columns[np.uint64(e)], steps[np.uint64(e)]
-                sum_left = sum_left + (mine_left - load_either(x, j, left, ghosts, LANES)) * step
-                sum_right = sum_right + (mine_right - load_either(x, j, right, ghosts, LANES)) * step
+                coming = _place(columns, min(e + _AHEAD, last_edge), x, jump)
+                prefetch(x, 0, coming + left)
+                prefetch(x, 0, coming + right)
+                place, step = _place(columns, e, x, jump), steps[np.uint64(e)]
+                sum_left = sum_left + (mine_left - load(x, 0, place + left, LANES)) * step
+                sum_right = sum_right + (mine_right - load(x, 0, place + right, LANES)) * step
             _combine(sum_left, x, earlier, terms, i, left, out)
-            _combine(sum_right, x, earlier, terms, i, right, out)
-        if width % (2 * LANES):
-            last = width - LANES
-            mine = load(x, i, last, LANES)
-            total = splat(0, mine)
-            for e in range(indptr[i], indptr[i + 1]):
-                j, step = columns[np.uint64(e)], steps[np.uint64(e)]
-                total = total + (mine - load_either(x, j, last, ghosts, LANES)) * step
-            _combine(total, x, earlier, terms, i, last, out)
+            if right != left:
+                _combine(sum_right, x, earlier, terms, i, right, out)
 
 
 @kernel

@@ -65,23 +65,12 @@ def load(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
     return vector(array, row, column, lanes), generate
 
 
-@intrinsic(prefer_literal=True)
-def load_either(typing: Any, array: Any, row: Any, column: Any, more: Any, lanes: Any) -> Any:
-    """Like `load`, where the rows of `more` continue those of `array`. It chooses without a branch."""
-    if not isinstance(lanes, types.IntegerLiteral):
-        return None
-    vector = Vector(array.dtype, lanes.literal_value)
-
+@intrinsic
+def address_of(typing: Any, array: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first, second = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (0, 3))
-        at, within = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
-        rows, width = cgutils.unpack_tuple(builder, first.shape)
-        continued = builder.gep(second.data, [builder.neg(builder.mul(rows, width))])
-        base = builder.select(builder.icmp_signed("<", at, rows), first.data, continued)
-        address = builder.gep(base, [builder.add(builder.mul(at, width), within)])
-        return builder.load(builder.bitcast(address, context.get_value_type(vector).as_pointer()), align=4)
+        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, ir.IntType(64))
 
-    return vector(array, row, column, more, lanes), generate
+    return types.int64(array), generate
 
 
 @intrinsic

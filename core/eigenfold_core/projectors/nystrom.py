@@ -41,7 +41,7 @@ class LandmarkIndex:
 
     def __init__(self, record: NystromRecord, arrays: Mapping[str, np.ndarray], metric: Metric) -> None:
         self.landmarks = Landmarks(*(read_only(arrays[name]) for name in Landmarks._fields))
-        self._rule = record.n_neighbors, record.bandwidth, record.beam, metric == "manhattan"
+        self._rule = record.n_neighbors, record.bandwidth, record.beam, record.doubtful, metric == "manhattan"
 
     def average(
         self,

@@ -80,6 +80,15 @@ class Scratch:
         self.bytes_read += rows.nbytes
         return rows
 
+    def reclaim(self, key: str) -> np.ndarray | None:
+        """The array itself, to be overwritten by its last reader, if it is in this process's memory."""
+        with self._lock:
+            if (array := self._kept.pop(key, None)) is not None:
+                self.room += _held_bytes(array)
+                array = array.view()
+                array.flags.writeable = True
+        return array
+
     def drop(self, table: str) -> None:
         with self._lock:
             for key in [key for key in self._kept if key.startswith(f"{table}/")]:
@@ -153,6 +162,14 @@ class Table(BaseModel):
 
     def get(self, block: int, column: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self.scratch.get(f"{self.name}/{column}.{block}.npy", start, stop)
+
+    def reclaim(self, block: int, column: str) -> np.ndarray | None:
+        return self.scratch.reclaim(f"{self.name}/{column}.{block}.npy")
+
+    def for_update(self, block: int, column: str) -> np.ndarray:
+        """A writable array for the block's last reader: the array itself where that is safe, else a copy."""
+        array = self.reclaim(block, column)
+        return np.array(self.get(block, column)) if array is None else array
 
     def block_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, rows, side="right") - 1

@@ -67,7 +67,7 @@ class Probing:
         self, block: int, stripe: tuple[int, int], lists: Table, guests: Table, probes: Table, out: Table
     ) -> tuple[np.ndarray, np.ndarray]:
         cells = Cells.read(self.layout)
-        residents = Rows.of_block(self.nodes, block, np.array(lists.get(block, "lists")))
+        residents = Rows.of_block(self.nodes, block, lists.for_update(block, "lists"))
         mine = cells.within(*self.nodes.span(block))
         pairs = np.concatenate(
             [np.empty((0, 2), np.int32), *self._probes(block, residents, cells, mine, stripe)]
@@ -115,7 +115,7 @@ class Probing:
         self, block: int, guests: Inbox, probes: Inbox, batch: int, lists: Table, replies: Table, out: Table
     ) -> np.ndarray:
         cells = Cells.read(self.layout)
-        residents = Rows.of_block(self.nodes, block, np.array(lists.get(block, "lists")))
+        residents = Rows.of_block(self.nodes, block, lists.for_update(block, "lists"))
         mine, width = cells.within(*self.nodes.span(block)), residents.lists.shape[1]
         answered, offers = [], []
         for senders in _batches(guests.sizes, batch):
@@ -150,7 +150,7 @@ def _batches(sizes: np.ndarray, rows: int) -> list[list[int]]:
 
 
 def _take_replies(block: int, replies: Inbox, lists: Table, out: Table) -> None:
-    improved = np.array(lists.get(block, "lists"))
+    improved = lists.for_update(block, "lists")
     for nodes, offers in zip(replies.parcels("nodes"), replies.parcels("offers"), strict=True):
         merge(improved, nodes.astype(np.int64) - lists.starts[block], read_only(offers.reshape(-1, 1)))
     out.put(block, lists=improved)

@@ -24,7 +24,6 @@ class Walk(BaseModel):
     table: Table  # the adjacency's columns, and steps, mass, weight; entries in block 0
     labels: Table  # piece
     total_mass: float
-    top: float  # no eigenvalue of I - P is larger
     leak: float  # the chance that a step leaves its cell
     island_nodes: int
     n_pieces: int
@@ -65,7 +64,7 @@ def build_walk(
     found = runner.map(
         _normalise, table.blocks, nodes=nodes, table=table, labels=pieces.labels, count=count, alpha=alpha
     )
-    mass, leaked, top, exported = zip(*found, strict=True)
+    mass, leaked, exported = zip(*found, strict=True)
     if not runner.scratch.is_mapped:
         for block in table.blocks:
             table.put(block, inbox=np.stack(exported)[:, block : block + 2])
@@ -78,7 +77,6 @@ def build_walk(
         table=table,
         labels=pieces.labels,
         total_mass=sum(mass),
-        top=max(top),
         leak=sum(leaked) / sum(mass),
         island_nodes=pieces.sizes[count:].sum(),
         n_pieces=count,
@@ -91,7 +89,7 @@ def build_walk(
 
 def _normalise(
     block: int, nodes: Nodes, table: Table, labels: Table, count: int, alpha: float
-) -> tuple[float, float, float, np.ndarray | None]:
+) -> tuple[float, float, np.ndarray | None]:
     kernel = Adjacency.read(table, block, "kernel")
     own = slice(len(kernel))
     weight = (
@@ -109,7 +107,7 @@ def _normalise(
     mine = cells.within(*table.span(block))
     leaked = mass @ steps.leaving(np.repeat(np.array(mine), np.diff(cells.starts)[mine]))
     exported = None if table.scratch.is_mapped else _list_exports(block, steps, table)
-    return mass.sum(), leaked, 2 * (is_linked * away / degree).max(), exported  # Gershgorin's bound
+    return mass.sum(), leaked, exported
 
 
 def _list_exports(block: int, matrix: Adjacency, table: Table) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 from eigenfold_core.kernels.lists import nodes_in
 from eigenfold_core.manifest import NystromRecord
 from eigenfold_core.projectors import PROJECTOR
-from eigenfold_core.projectors.nystrom import LandmarkIndex
-from eigenfold_core.settings import ModelSettings
+from eigenfold_core.projectors.nystrom import Averages, LandmarkIndex
+from eigenfold_core.settings import Metric, ModelSettings
 from eigenfold_workers.draft import Column, Draft
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
@@ -19,6 +19,8 @@ NOVEL_SHARE = 0.01
 _EXACT_UP_TO = 4096  # landmarks, if they also hold no more than _EXACT_VALUES
 _EXACT_VALUES = 1 << 18
 _CALIBRATION_ROWS = 2048
+_DOUBTED_SHARE = 0.1
+_NEVER = 1e30
 
 
 def write_index(runner: Runner, chosen: Chosen, draft: Draft) -> None:
@@ -40,9 +42,9 @@ def write_index(runner: Runner, chosen: Chosen, draft: Draft) -> None:
     )
     index.drop()
     entries = table.get(0, "entries")
-    entry_starts = np.searchsorted(entries, cells.starts[cells.region_starts])
+    draft.write(PROJECTOR, regions=cells.regions, region_starts=cells.region_starts, centres=cells.centres)
     draft.write(
-        PROJECTOR, regions=cells.regions, entry_starts=entry_starts, entries=entries.astype(np.uint32)
+        PROJECTOR, entry_starts=np.searchsorted(entries, cells.starts), entries=entries.astype(np.uint32)
     )
 
 
@@ -54,33 +56,60 @@ def _index_block(block: int, first_edge: int, table: Table, out: Table) -> None:
 
 
 def tune_search(
-    chosen: Chosen, draft: Draft, settings: ModelSettings, bandwidth: float | None
+    runner: Runner, chosen: Chosen, draft: Draft, settings: ModelSettings, bandwidth: float | None
 ) -> NystromRecord:
     """Find the narrowest beam that meets the recall, and the novelty threshold.
 
     Both come from landmarks that are searched for as if they were not there.
     """
-    arrays, k = draft.read(PROJECTOR), chosen.graph.k
-    rows, no_values = arrays["rows"], np.empty((len(arrays["rows"]), 0), np.float32)
-    record = NystromRecord(novelty_threshold=1, n_neighbors=k, bandwidth=bandwidth or 0, beam=0)
-    if len(rows) > 16 * k and (len(rows) > _EXACT_UP_TO or rows.size > _EXACT_VALUES):
+    k, count = chosen.graph.k, len(chosen.nodes)
+    record = NystromRecord(
+        novelty_threshold=1, n_neighbors=k, bandwidth=bandwidth or 0, beam=0, doubtful=_NEVER
+    )
+
+    def leave_out(sample: np.ndarray, recorded: int = 0) -> Averages:
+        parts = np.array_split(sample, min(readers(runner, draft), 1 + len(sample) * count // 2_000_000))
+        found = runner.map(
+            _leave_out, parts, draft=draft, record=record, metric=settings.metric, recorded=recorded
+        )
+        return Averages(*map(np.concatenate, zip(*found, strict=True)))
+
+    if count > 16 * k and (count > _EXACT_UP_TO or count * chosen.nodes.n_features > _EXACT_VALUES):
         sample, nearest = (
-            np.array(chosen.graph.truth.get(0, "nodes")),
+            chosen.graph.truth.get(0, "nodes"),
             nodes_in(chosen.graph.truth.get(0, "lists"))[:, :k],
         )
         for step in range(8):
             record = record.model_copy(update={"beam": math.ceil((k + 3) * 1.5**step)})
-            found = LandmarkIndex(record, arrays, settings.metric).average(
-                rows[sample], no_values, sample, 8 * k + 64
+            found = leave_out(sample, recorded=8 * k + 64)
+            record = record.model_copy(
+                update={"doubtful": float(np.quantile(found.remoteness, 1 - _DOUBTED_SHARE))}
             )
             recall = np.mean(
-                [np.isin(true, got).mean() for true, got in zip(nearest, found.chosen, strict=True)]
+                [(true[:, None] == got).any(axis=1) for true, got in zip(nearest, found.chosen, strict=True)]
             )
             if recall >= min(settings.recall, 0.995) + 0.005:
                 break
-    sample = np.linspace(0, len(rows) - 1, min(_CALIBRATION_ROWS, len(rows))).astype(np.int64)
-    remoteness = (
-        LandmarkIndex(record, arrays, settings.metric).average(rows[sample], no_values, sample).remoteness
-    )
+    remoteness = leave_out(
+        np.linspace(0, count - 1, min(_CALIBRATION_ROWS, count)).astype(np.int64)
+    ).remoteness
     threshold = max(float(np.quantile(remoteness, 1 - NOVEL_SHARE)) * (1 + 1e-4), 1e-12)  # ties are not novel
     return record.model_copy(update={"novelty_threshold": threshold})
+
+
+def readers(runner: Runner, draft: Draft) -> int:
+    """How many tasks may each hold the landmarks at once."""
+    size = sum(
+        4 * math.prod(record.shape) for name, record in draft.arrays.items() if name.startswith(PROJECTOR)
+    )
+    return max(1, min(runner.budget.slots, runner.budget.lone_task_bytes // int(1.05 * size)))
+
+
+def _leave_out(
+    sample: np.ndarray, draft: Draft, record: NystromRecord, metric: Metric, recorded: int
+) -> Averages:
+    arrays = draft.read(PROJECTOR)
+    no_values = np.empty((len(arrays["rows"]), 0), np.float32)
+    return LandmarkIndex(record, arrays, metric).average(
+        arrays["rows"][sample], no_values, np.array(sample), recorded
+    )

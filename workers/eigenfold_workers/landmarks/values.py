@@ -16,6 +16,7 @@ from eigenfold_workers.draft import Column, Draft
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.landmarks.choice import Chosen, ranks_in_cells, spread_over
+from eigenfold_workers.landmarks.index import readers
 
 _RIDGE = 0.05  # the pull of a landmark's own value, in rows
 _FIT_STEPS = 8
@@ -70,10 +71,8 @@ class Valuation:
 
     def _groups(self, runner: Runner) -> list[np.ndarray]:
         """The blocks, in as many groups as can each hold the model at once."""
-        size = sum(np.prod(record.shape) * 4 for record in self.draft.arrays.values())
         blocks = self.fit.nodes.table.blocks
-        count = min(runner.budget.slots, len(blocks), runner.budget.lone_task_bytes // int(1.2 * size))
-        return np.array_split(np.array(blocks), max(count, 1))
+        return np.array_split(np.array(blocks), min(readers(runner, self.draft), len(blocks)))
 
     def _of_landmarks(self, table: Table, column: str) -> np.ndarray:
         return np.concatenate(
@@ -132,7 +131,7 @@ class Valuation:
             )
 
     def _fit_values(self, equations: Table, vectors: Table) -> ArrayRecord:
-        """Conjugate gradients on |W v - targets|² + ridge |v - own values|², a block of equations at a time."""
+        """Conjugate gradients on |W v - targets|² + ridge |v - own values|², with W read in parts."""
         values = self._of_landmarks(vectors, "vectors")
 
         def normal(x: np.ndarray, less_targets: bool) -> np.ndarray:

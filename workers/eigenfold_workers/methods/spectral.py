@@ -132,7 +132,7 @@ def fit(job: Job) -> Fitted:
         count = landmark_count(len(nodes), nodes.n_features, graph.k, settings, runner.budget)
         chosen = choose_landmarks(runner, everything, count, settings, row_cost)
         write_index(runner, chosen, draft)
-        record = runner.one(tune_search, chosen, draft, settings, bandwidth if chosen is everything else None)
+        record = tune_search(runner, chosen, draft, settings, bandwidth if chosen is everything else None)
         valuation = Valuation(everything, chosen, draft, record, settings.metric, eigenvalues)
         vectors = valuation.place_islands(runner, pairs.vectors)
         valuation.write_values(runner, vectors)

@@ -18,19 +18,19 @@ from eigenfold_workers.graph.adjacency import Adjacency
 from eigenfold_workers.graph.cells import Nodes
 from eigenfold_workers.graph.walk import Walk
 from eigenfold_workers.solve.operator import Operator
+from eigenfold_workers.solve.top import estimate_top
 
 _STRONG = 0.05  # a kernel value that holds an aggregate together
 _TRAP = 0.03  # a fragment that the walk leaves this seldom is an aggregate, however small
+_ENTRIES = 6  # of the prolongator, in each row
 _SLOTS = 1280  # aggregates in one dense piece of the Galerkin product
-
-# The more the walk leaks from cells, the denser the coarse problem and the less it is needed.
-# leak below: (most aggregates, smoothing steps, entries a row)
-_LEVELS = {0.15: (65_536, 3, 6), 0.3: (8192, 2, 6), math.inf: (512, 1, 4)}
+_DENSE_FROM = 0.3  # the leak at which the coarse problem fills in, and must be kept small
 
 
 class CoarseLevel(BaseModel):
     prolongator: Table  # aggregates, weights; and each block's share of the coarse matrices
     size: int
+    top: float  # an estimate from above of A's largest eigenvalue
 
     def matrices(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Bᵀ M A B and Bᵀ M B."""
@@ -49,15 +49,22 @@ class CoarseLevel(BaseModel):
 
 def build_coarse_level(runner: Runner, nodes: Nodes, walk: Walk) -> CoarseLevel:
     operator, blocks = Operator(walk.table, walk.total_mass), walk.table.blocks
-    most, degree, entries = next(level for leak, level in _LEVELS.items() if walk.leak < leak)
+    most = (
+        65_536
+        if walk.leak < _DENSE_FROM / 2
+        else 8192
+        if walk.leak < _DENSE_FROM
+        else min(max(len(nodes) // 1000, 256), 2048)
+    )
+    degree = min(max(round(0.4 / max(walk.leak, 1e-3)), 2), 24)  # 1 / leak is about a cell's width in steps
     together = math.ceil(len(nodes.cells().centres) / most)
     seeds, current = walk.table.like("seeds"), walk.table.like("prolongator")
     counts = runner.map(_aggregate, blocks, nodes=nodes, operator=operator, together=together, seeds=seeds)
-    size = sum(counts)
+    size, top = sum(counts), estimate_top(runner, operator, nodes.table)
     runner.map(_number, blocks, np.cumsum([0, *counts[:-1]]), operator=operator, seeds=seeds, out=current)
     seeds.drop()
     for step in range(degree, 0, -1):
-        damping = 1 / (0.75 * walk.top * math.sin(step * math.pi / (2 * degree + 1)) ** 2)
+        damping = 1 / (top * math.sin(step * math.pi / (2 * degree + 1)) ** 2)
         rough, current = current, current.like("prolongator", durable=step == 1)
         runner.map(
             _smooth,
@@ -65,13 +72,12 @@ def build_coarse_level(runner: Runner, nodes: Nodes, walk: Walk) -> CoarseLevel:
             operator=operator,
             rough=rough,
             damping=damping,
-            entries=entries,
             size=size,
             out=current,
         )
         rough.drop()
     runner.map(_galerkin, blocks, operator=operator, prolongator=current, size=size)
-    return CoarseLevel(prolongator=current, size=size)
+    return CoarseLevel(prolongator=current, size=size, top=top)
 
 
 def _aggregate(block: int, nodes: Nodes, operator: Operator, together: int, seeds: Table) -> int:
@@ -106,13 +112,11 @@ def _with_ghosts(block: int, operator: Operator, table: Table) -> tuple[np.ndarr
     return aggregates, weights
 
 
-def _smooth(
-    block: int, operator: Operator, rough: Table, damping: float, entries: int, size: int, out: Table
-) -> None:
+def _smooth(block: int, operator: Operator, rough: Table, damping: float, size: int, out: Table) -> None:
     matrix = operator.matrix(block)
     aggregates, weights = (
-        np.zeros((len(matrix), entries), np.uint32),
-        np.zeros((len(matrix), entries), np.float32),
+        np.zeros((len(matrix), _ENTRIES), np.uint32),
+        np.zeros((len(matrix), _ENTRIES), np.float32),
     )
     accumulator = np.zeros(size), np.empty(size + 1, np.uint32)
     kernels.smooth(
@@ -125,7 +129,7 @@ def _galerkin(block: int, operator: Operator, prolongator: Table, size: int) -> 
     matrix, entries = operator.matrix(block), _with_ghosts(block, operator, prolongator)
     fixed = (*matrix.csr, read_only(operator.mass(block)), *entries)
     accumulator, slots = (np.zeros(size), np.empty(size + 1, np.uint32)), np.full(size, -1, np.int32)
-    room, row, places, products = min(2 * size, _SLOTS), 0, [], []
+    room, row, places, products = (size + 256 if size < 2 * _SLOTS else _SLOTS), 0, [], []
     while row < len(matrix):
         used, dense = np.empty(room, np.int32), np.zeros((2, room, room))
         reached, count = kernels.galerkin(*fixed, row, len(matrix), *accumulator, slots, used, dense)

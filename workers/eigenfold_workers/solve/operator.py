@@ -54,10 +54,15 @@ class Operator:
         earlier: Table | None = None,
         terms: tuple[float, float, float] = (1, 0, 0),
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The block's X, and terms[0] A X + terms[1] X + terms[2] (X - earlier)."""
+        """The block's X, and terms[0] A X + terms[1] X + terms[2] (X - earlier), which uses up `earlier`."""
         x = vectors.get(block, "x")
-        ghosts, out = read_only(self.ghosts(vectors, block, "x", x)), aligned_empty(x.shape, x.dtype)
-        before = x if earlier is None else earlier.get(block, "x")
+        ghosts = read_only(self.ghosts(vectors, block, "x", x))
+        if (
+            earlier and (out := earlier.reclaim(block, "x")) is not None
+        ):  # spares a third of the memory traffic
+            before = read_only(out)
+        else:
+            out, before = aligned_empty(x.shape, x.dtype), earlier.get(block, "x") if earlier else x
         recur(*self.matrix(block).csr, x, ghosts, before, np.array(terms, x.dtype), out)
         return x, out
 

@@ -22,12 +22,14 @@ from eigenfold_workers.solve.direct import solve_directly
 from eigenfold_workers.solve.lanczos import MAX_BLOCKS, lanczos
 from eigenfold_workers.solve.operator import Operator
 from eigenfold_workers.solve.subspace import Subspace
+from eigenfold_workers.solve.top import BOUND
 
 SPARE = 4  # vectors beyond those asked for, which absorb a swap at the cut in a re-fit
 _SPARE_SLACK = 4  # their tolerance, relative to the others'
 _DIRECT_UP_TO = 400
 _FLOAT32_FROM = 2e-7  # for smaller eigenvalues, rounding the vectors to float32 hides their error
-_FIRST_DEGREE = 12
+_DAMPING = 2.2  # a filter shrinks all above its low end by cosh(2 * this), which is 40
+_MIN_DEGREE = 16  # a round's other work is worth about 6 passes
 _MAX_DEGREE = 400
 
 
@@ -45,6 +47,7 @@ class Round(BaseModel):
 
     vectors: Table
     passes: int
+    top: float
     degree_limit: int
     excess: float  # the worst error over its tolerance, before this round
 
@@ -77,12 +80,12 @@ def solve(
     space = Subspace(operator, level, nodes.table, width, dtype)
     tolerances = settings.tolerance * np.where(np.arange(count) < settings.n_components, 1, _SPARE_SLACK)
 
-    def improve(start: Table, degree: int, above: float) -> tuple[Table, int]:
+    def improve(start: Table, degree: int, above: float, top: float) -> tuple[Table, int]:
         """`above` is the largest Ritz value; a short filter cannot damp anything that low."""
         if settings.solver == "lanczos":
             return lanczos(runner, operator, start, width, min(degree, MAX_BLOCKS)), min(degree, MAX_BLOCKS)
-        low = min(max(above, walk.top * (1.8 / degree) ** 2), 0.9 * walk.top)
-        return filtered(runner, operator, start, degree, low, walk.top), degree
+        low = min(max(above, top * (_DAMPING / degree) ** 2), 0.9 * top)
+        return filtered(runner, operator, start, degree, low, top), degree
 
     depends = [level, width, settings.solver]
     if state := journal.recall("round", Round, depends):
@@ -91,8 +94,9 @@ def solve(
         if guess:
             vectors, passes = space.start_from(runner, guess, coarse.start), 1
         else:
-            vectors, passes = improve(space.start(runner, coarse.start), _FIRST_DEGREE, 0)
-        state = Round(vectors=vectors, passes=passes, degree_limit=0, excess=1e300)
+            first_degree = min(_degree_to_reach(coarse.typical_energy, level.top), settings.max_passes)
+            vectors, passes = improve(space.start(runner, coarse.start), first_degree, 0, level.top)
+        state = Round(vectors=vectors, passes=passes, top=level.top, degree_limit=0, excess=1e300)
         journal.record("round", depends, state)
 
     while True:
@@ -100,7 +104,9 @@ def solve(
         values, rotation = ritz_pairs(measured.stiffness, measured.gram, width)
         ritz, passes = measured.of(rotation), state.passes + 1
         correction = coarse.correct(ritz, values)
-        found = estimate(ritz, values, correction.values, coarse.resolution(ritz, values), count)
+        found = estimate(
+            ritz, values, correction.values, coarse.resolution(ritz, values), coarse.stiffening(values), count
+        )
         excess = float((found.errors / tolerances).max())
         log.info("pass %d: error %.2g, wanted %.2g", passes, excess * settings.tolerance, settings.tolerance)
         if excess <= 1:
@@ -110,16 +116,18 @@ def solve(
                 f"after {passes} passes the eigenvectors' error is {excess * settings.tolerance:.2g}, not "
                 f"{settings.tolerance}; raise max_passes or tolerance, or use more neighbors"
             )
-        limit = max(state.degree_limit, _FIRST_DEGREE, math.ceil(2 * math.sqrt(walk.top / found.resolution)))
+        # If the top was put too low, the filter has made the vectors above it grow.
+        top = BOUND if values[-1] > 0.8 * state.top else state.top
+        limit = max(state.degree_limit, _degree_to_reach(found.resolution, top))
         limit = min(limit * (2 if excess > state.excess / 4 else 1), _MAX_DEGREE)
-        degree = max(2, min(limit, _degree_needed(found, tolerances, walk.top), settings.max_passes - passes))
+        degree = max(2, min(limit, _degree_needed(found, tolerances, top), settings.max_passes - passes))
         combined = Correction(correction.values, rotation @ correction.rotation, correction.coefficients)
         vectors, spent = improve(
-            space.corrected(runner, state.vectors, combined, passes), degree, correction.values[-1]
+            space.corrected(runner, state.vectors, combined, passes), degree, correction.values[-1], top
         )
         stale, state = (
             state.vectors,
-            Round(vectors=vectors, passes=passes + spent, degree_limit=limit, excess=excess),
+            Round(vectors=vectors, passes=passes + spent, top=top, degree_limit=limit, excess=excess),
         )
         journal.record("round", depends, state)
         stale.drop()
@@ -132,6 +140,10 @@ def solve(
         solver=settings.solver,
         passes=passes,
     )
+
+
+def _degree_to_reach(low: float, top: float) -> int:
+    return min(max(math.ceil(_DAMPING * math.sqrt(top / max(low, 1e-12))), _MIN_DEGREE), _MAX_DEGREE)
 
 
 def _degree_needed(found: Estimate, tolerances: np.ndarray, top: float) -> int:

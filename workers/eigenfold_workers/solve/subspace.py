@@ -14,7 +14,9 @@ from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.solve.aggregation import CoarseLevel
 from eigenfold_workers.solve.operator import Operator, strips, weighted
 
-_START_NOISE = 0.003  # so that no symmetry of the aggregates hides an eigenvector
+_START_NOISE = (
+    0.1  # times the root of the eigenvalue, so that no symmetry of the aggregates hides an eigenvector
+)
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,9 @@ class Subspace:
     ) -> Table:
         """Where the correction has too few vectors to fill the block, the rest are random."""
         found = len(correction.values)
-        sizes = np.repeat([0, noise, 1], [1, found - 1, self.width - found]).astype(np.float32)
+        sizes = np.append(noise * np.sqrt(np.abs(correction.values)), np.ones(self.width - found)).astype(
+            np.float32
+        )
         padding = ((0, 0), (0, self.width - found))
         small, out = self.nodes.like("correction"), self.nodes.like("x")
         small.put(0, rotation=np.pad(correction.rotation, padding).astype(self.dtype))
