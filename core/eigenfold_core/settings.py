@@ -56,7 +56,7 @@ class ModelSettings(Section):
     )
     recall: float = Field(0.98, ge=0.5, le=1, description="Share of true neighbours the graph must hold.")
     solver: Literal["randomized", "lanczos"] = Field("randomized", description="randomized or lanczos.")
-    tolerance: float = Field(0.005, ge=1e-6, le=0.1, description="Relative error allowed in an eigenvector.")
+    tolerance: float = Field(0.008, ge=1e-6, le=0.1, description="Relative error allowed in an eigenvector.")
     max_passes: PositiveInt = Field(5000, description="Passes over the graph before the solver gives up.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seed of every random choice.")
 

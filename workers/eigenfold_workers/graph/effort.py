@@ -83,6 +83,8 @@ def choose_effort(
         reach = max(1.25 * reach, 0.05)
     probed = costs <= reach
     shortlist = int(np.quantile(places, 1 - 0.1 * misses, method="higher")) + 16 + int((sizes <= k).sum())
+    # The few rows that a shortlist fails, it fails badly; a longer one is cheap beside the probes.
+    shortlist = max(shortlist, min(4 * shortlist, int(compared(reach) / 4)))
     blocks = np.mean([len(np.unique(block_of_cell[row])) - 1 for row in probed])
     return Effort(reach, min(shortlist, len(sizes)), float(probed.sum(axis=1).mean()), float(blocks))
 

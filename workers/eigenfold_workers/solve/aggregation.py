@@ -63,9 +63,12 @@ def build_coarse_level(runner: Runner, nodes: Nodes, walk: Walk) -> CoarseLevel:
     size, top = sum(counts), estimate_top(runner, operator, nodes.table)
     runner.map(_number, blocks, np.cumsum([0, *counts[:-1]]), operator=operator, seeds=seeds, out=current)
     seeds.drop()
-    for step in range(degree, 0, -1):
-        damping = 1 / (top * math.sin(step * math.pi / (2 * degree + 1)) ** 2)
-        rough, current = current, current.like("prolongator", durable=step == 1)
+    for step, root in enumerate(_smoother_roots(degree), 1):
+        damping, rough, current = (
+            1 / (top * root),
+            current,
+            current.like("prolongator", durable=step == degree),
+        )
         runner.map(
             _smooth,
             blocks,
@@ -78,6 +81,19 @@ def build_coarse_level(runner: Runner, nodes: Nodes, walk: Walk) -> CoarseLevel:
         rough.drop()
     runner.map(_galerkin, blocks, operator=operator, prolongator=current, size=size)
     return CoarseLevel(prolongator=current, size=size, top=top)
+
+
+def _smoother_roots(degree: int) -> list[float]:
+    """The roots in (0, 1) of the polynomial that leaves the least energy.
+
+    They come in Leja's order, each as far as can be from those before; in others, rounding grows.
+    """
+    left = [math.sin(step * math.pi / (2 * degree + 1)) ** 2 for step in range(1, degree + 1)]
+    ordered: list[float] = []
+    while left:
+        ordered.append(max(left, key=lambda root: root * math.prod(abs(root - before) for before in ordered)))
+        left.remove(ordered[-1])
+    return ordered
 
 
 def _aggregate(block: int, nodes: Nodes, operator: Operator, together: int, seeds: Table) -> int:

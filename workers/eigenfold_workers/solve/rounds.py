@@ -1,6 +1,7 @@
 """The solver's loop: correct on the coarse level, filter (or run Lanczos), measure, until converged."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from pydantic import BaseModel
@@ -76,8 +77,7 @@ def solve(
     level = journal.recall("coarse", CoarseLevel, walk) or build_coarse_level(runner, nodes, walk)
     journal.record("coarse", walk, level)
     coarse = CoarseProblem(*level.matrices(), width, settings.seed)
-    dtype = np.float64 if coarse.start.values[1:2].sum() < _FLOAT32_FROM and level.size > 1 else np.float32
-    space = Subspace(operator, level, nodes.table, width, dtype)
+    space = Subspace(operator, level, nodes.table, width, _precision(coarse.start.values))
     tolerances = settings.tolerance * np.where(np.arange(count) < settings.n_components, 1, _SPARE_SLACK)
 
     def improve(start: Table, degree: int, above: float, top: float) -> tuple[Table, int]:
@@ -121,6 +121,7 @@ def solve(
         limit = max(state.degree_limit, _degree_to_reach(found.resolution, top))
         limit = min(limit * (2 if excess > state.excess / 4 else 1), _MAX_DEGREE)
         degree = max(2, min(limit, _degree_needed(found, tolerances, top), settings.max_passes - passes))
+        space = replace(space, dtype=_precision(correction.values))
         combined = Correction(correction.values, rotation @ correction.rotation, correction.coefficients)
         vectors, spent = improve(
             space.corrected(runner, state.vectors, combined, passes), degree, correction.values[-1], top
@@ -140,6 +141,10 @@ def solve(
         solver=settings.solver,
         passes=passes,
     )
+
+
+def _precision(values: np.ndarray) -> type[np.floating]:
+    return np.float64 if np.any(values[1:] < _FLOAT32_FROM) else np.float32
 
 
 def _degree_to_reach(low: float, top: float) -> int:
