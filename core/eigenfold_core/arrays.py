@@ -19,7 +19,7 @@ def bytes_of(array: np.ndarray) -> memoryview:
 
 def write_group(location: Location, attributes: dict[str, str] | None = None) -> None:
     metadata = {"zarr_format": 3, "node_type": "group", "attributes": attributes or {}}
-    location.write("zarr.json", json.dumps(metadata).encode(), durable=True)
+    location.write("zarr.json", json.dumps(metadata).encode())
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class StoredArray:
         parts = [bytes_of(piece.astype(self.record.dtype, copy=False)) for piece in pieces]
         padding = self.record.chunk_rows - sum(map(len, pieces))  # Zarr stores the last chunk at full size
         parts.append(memoryview(bytes(padding * self.row_bytes)))
-        self.location.write(self.key(chunk), *parts, durable=True)
+        self.location.write(self.key(chunk), *parts)
         digest = xxhash.xxh3_64()
         for part in parts:
             digest.update(part)
@@ -91,7 +91,7 @@ class StoredArray:
             "fill_value": "NaN" if dtype.kind == "f" else -1 if dtype.kind == "i" else np.iinfo(dtype).max,
             "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
         }
-        self.location.write("zarr.json", json.dumps(metadata).encode(), durable=True)
+        self.location.write("zarr.json", json.dumps(metadata).encode())
         return self.record.model_copy(update={"checksums": checksums})
 
     def read_chunk(self, chunk: int, verify: bool = True) -> np.ndarray:

@@ -45,7 +45,9 @@ class Correction:
 
 
 class CoarseProblem:
-    def __init__(self, stiffness: sparse.csr_array, mass: sparse.csr_array, width: int, seed: int) -> None:
+    def __init__(
+        self, stiffness: sparse.csr_array, mass: sparse.csr_array, n_rows: int, width: int, seed: int
+    ) -> None:
         self.size = mass.shape[0]
         self._stiffness, self._mass, self._width = (stiffness + stiffness.T) / 2, mass, width
         if mass.nnz > 0.1 * self.size**2 or stiffness.nnz > 0.1 * self.size**2:
@@ -54,7 +56,9 @@ class CoarseProblem:
             self._stiffness + _SHIFT * (self._mass + sparse.diags_array(mass.diagonal()))
         )
         has_mass = mass.diagonal() > 0
-        self.typical_energy = float(np.median(stiffness.diagonal()[has_mass] / mass.diagonal()[has_mass]))
+        energies = stiffness.diagonal()[has_mass] / mass.diagonal()[has_mass]
+        # An aggregate that is a piece of its own has no energy, but within it even a chain has this much.
+        self.typical_energy = max(float(np.median(energies)), min(10 * (self.size / n_rows) ** 2, 0.05))
         self._constant = mass @ np.ones(self.size)
         one, zero = np.ones((1, 1)), np.zeros((1, 1))
         constant = Projections(one, zero, zero, self._constant[:, None], np.zeros((self.size, 1)))

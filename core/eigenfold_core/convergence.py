@@ -14,6 +14,7 @@ from eigenfold_core.coarse import Projections
 
 CLUSTER = 0.05  # vectors whose 1 - λ are within this share of each other may mix
 _SMALLEST_VALUE = 1e-12
+_ROUNDING = 1e-10  # of a Ritz value, relative to the block's largest
 _UNKNOWN = 1e6
 
 
@@ -44,7 +45,7 @@ def estimate(
     gaps = np.maximum(above - theta, CLUSTER * theta)
     squares = np.maximum(np.diag(ritz.squares)[wanted] - values[wanted] ** 2, 0)
     resolution = max(resolution, above)
-    gain = stiffening * np.maximum(values[wanted] - corrected[wanted], 0)
+    gain = stiffening * np.maximum(values[wanted] - corrected[wanted] - _ROUNDING * above, 0)
     rough = np.maximum(resolution - theta, gaps)
     excess = np.minimum(gain + squares / rough, squares / gaps)
     outside = np.sqrt(np.minimum(gain / gaps + squares / rough**2, squares / gaps**2))

@@ -10,6 +10,7 @@ import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -66,6 +67,9 @@ class Location(ABC):
         """Hold a folder until the block ends or the process dies. Object stores have no such lock."""
         return nullcontext()
 
+    def flush(self) -> None:  # noqa: B027  (an object store's writes are durable)
+        """Make all that was written here survive a power cut."""
+
     def remove_if_empty(self) -> None:  # noqa: B027  (an object store has no folders)
         """Delete this folder if nothing is in it."""
 
@@ -87,6 +91,15 @@ def locate(where: "PathLike | Location") -> Location:
         # The URL is stored in manifests and printed in logs.
         raise InputError("a URL must not hold credentials or a query; set them in the environment")
     return Bucket(text.rstrip("/"))
+
+
+def _sync(path: Path) -> None:
+    with suppress(FileNotFoundError):  # a task that ran twice may be renaming its temporary file
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 class _Owner:
@@ -176,6 +189,14 @@ class Folder(Location):
                 pass  # some cluster file systems have no locks
             yield
 
+    def flush(self) -> None:
+        if self.owner is None:  # a temporary folder would not be found again
+            with (
+                self._explained("write", ""),
+                ThreadPoolExecutor(16) as pool,
+            ):  # the disk commits them together
+                list(pool.map(_sync, [self.path.parent, self.path, *self.path.rglob("*")]))
+
     def remove_if_empty(self) -> None:
         with suppress(OSError):
             self.path.rmdir()
@@ -195,11 +216,7 @@ class Folder(Location):
                         os.fsync(file.fileno())
                 yield partial
                 if durable:
-                    folder = os.open(target.parent, os.O_RDONLY)
-                    try:
-                        os.fsync(folder)
-                    finally:
-                        os.close(folder)
+                    _sync(target.parent)
             finally:
                 partial.unlink(missing_ok=True)
 

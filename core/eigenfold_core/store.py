@@ -122,6 +122,7 @@ class Store:
         location = self.folder_of(manifest.version)
         fields = json.loads(manifest.model_dump_json())
         text = json.dumps({**fields, "checksum": _checksum(fields)}, indent=1)
+        location.flush()
         location.write(MANIFEST, text.encode(), durable=True)
         return Version(location, manifest)
 

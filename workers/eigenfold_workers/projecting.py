@@ -77,6 +77,7 @@ def project_to_zarr(version: Version, data: Any, output: Location, settings: Run
         scratch.clear()
     for array in arrays.values():
         array.finish([])
+    output.flush()
     write_group(output, {"version": version.name})
     return Projected(version.name, source.n_rows, *map(int, found))
 

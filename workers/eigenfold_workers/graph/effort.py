@@ -17,7 +17,7 @@ from eigenfold_workers.graph.cells import Cells
 from eigenfold_workers.graph.truth import Truth
 
 _MISSES_AIMED_AT = 0.65  # of those allowed: room for the sample's error
-_ALWAYS_COMPARED = 512  # rows; so few cost little, and make thin manifolds exact
+_ALWAYS_COMPARED = 100_000  # values; so few cost little, and make the graph of a thin manifold exact
 _REFINEMENT_GAIN = 3  # one refinement leaves at most about a third of the misses
 _REFINEMENT_COST = 10  # per neighbour's neighbour, in rows compared through a cell
 _PAIRS_USED = 16  # per sampled row
@@ -79,7 +79,7 @@ def choose_effort(
     reach, before_refining = reach_for(0.9 * misses), reach_for(_REFINEMENT_GAIN * misses)
     if compared(before_refining) + _REFINEMENT_COST * k * k < compared(reach):
         reach = before_refining
-    while reach < 1 and compared(1.25 * reach) <= _ALWAYS_COMPARED + sizes.mean():
+    while reach < 1 and compared(1.25 * reach) <= min(_ALWAYS_COMPARED / rows.shape[1], 4096):
         reach = max(1.25 * reach, 0.05)
     probed = costs <= reach
     shortlist = int(np.quantile(places, 1 - 0.1 * misses, method="higher")) + 16 + int((sizes <= k).sum())

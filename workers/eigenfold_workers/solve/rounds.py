@@ -76,7 +76,7 @@ def solve(
 
     level = journal.recall("coarse", CoarseLevel, walk) or build_coarse_level(runner, nodes, walk)
     journal.record("coarse", walk, level)
-    coarse = CoarseProblem(*level.matrices(), width, settings.seed)
+    coarse = CoarseProblem(*level.matrices(), size, width, settings.seed)
     space = Subspace(operator, level, nodes.table, width, _precision(coarse.start.values))
     tolerances = settings.tolerance * np.where(np.arange(count) < settings.n_components, 1, _SPARE_SLACK)
 
