@@ -17,6 +17,7 @@ from eigenfold_core.kernels.simd import prefetch
 SCALE, INNER, OUTER, WEIGHT = range(4)  # columns of Landmarks.radii
 SMALLEST_SCALE = 1e-15  # keeps the kernel finite where distinct rows are 0 apart in float32
 _REGIONS_ENTERED, _CELLS_ENTERED, _CELLS_SCANNED = 3, 6, 2
+_HEAD = 128  # features asked for from all waiting rows at once; the rest are asked for one row ahead
 
 
 class Landmarks(NamedTuple):
@@ -67,13 +68,16 @@ def _measure(
     rows, best = landmarks.rows, len(beam)
     for m in range(start, stop):
         prefetch(landmarks.radii, met[m], 0)
-        for f in range(0, min(rows.shape[1], 128), 16):
+        for f in range(0, min(rows.shape[1], _HEAD), 16):
             prefetch(rows, met[m], f)
     for m in range(start, stop):
         node = node_of(met[m])
+        for f in range(_HEAD, rows.shape[1] if m + 1 < stop else 0, 16):
+            prefetch(rows, met[m + 1], f)
         met[m] = key_of(square_between(queries, i, rows, node, manhattan), node)
         if met[m] < beam[-1] and landmarks.radii[node, WEIGHT] > 0:
             best = min(best, _insert(beam, len(beam), met[m]))
+            prefetch(landmarks.edge_starts, node, 0)
     return best
 
 
@@ -88,6 +92,20 @@ def _offer_centres(
 
 
 @helper
+def _find_cells(
+    queries: np.ndarray, i: int, landmarks: Landmarks, regions: np.ndarray, cells: np.ndarray
+) -> None:
+    """Fill `cells` with the nearest cells of the nearest regions."""
+    for place in range(len(regions)):
+        regions[place] = EMPTY
+    _offer_centres(queries, i, landmarks.regions, 0, len(landmarks.regions), regions)
+    for key in regions:
+        if key != EMPTY:
+            first, last = landmarks.region_starts[node_of(key)], landmarks.region_starts[node_of(key) + 1]
+            _offer_centres(queries, i, landmarks.centres, first, last, cells)
+
+
+@helper
 def _remoteness(beam: np.ndarray, radii: np.ndarray, k: int) -> float:
     """The distance to the nearest landmark over the mean scale of those around."""
     total, count = 0.0, 0
@@ -98,6 +116,16 @@ def _remoteness(beam: np.ndarray, radii: np.ndarray, k: int) -> float:
 
 
 @helper
+def _fetch_edges(landmarks: Landmarks, keys: np.ndarray) -> None:
+    """Start loading the edges that will probably be followed next."""
+    for key in keys:
+        if key != EMPTY:
+            first = landmarks.edge_starts[node_of(key)]
+            prefetch(landmarks.edges, first, 0)
+            prefetch(landmarks.edges, first, 16)
+
+
+@helper
 def _search(
     queries: np.ndarray,
     i: int,
@@ -105,7 +133,7 @@ def _search(
     k: int,
     doubtful: float,
     manhattan: bool,
-    nearest: np.ndarray,
+    cells: np.ndarray,
     marks: np.ndarray,
     met: np.ndarray,
     beam: np.ndarray,
@@ -114,18 +142,7 @@ def _search(
 
     The second half of `marks` says which landmarks' edges were followed.
     """
-    for place in range(len(nearest)):
-        nearest[place] = EMPTY
-    regions, cells, entry_starts = (
-        nearest[:_REGIONS_ENTERED],
-        nearest[_REGIONS_ENTERED:],
-        landmarks.entry_starts,
-    )
-    _offer_centres(queries, i, landmarks.regions, 0, len(landmarks.regions), regions)
-    for key in regions:
-        if key != EMPTY:
-            first, last = landmarks.region_starts[node_of(key)], landmarks.region_starts[node_of(key) + 1]
-            _offer_centres(queries, i, landmarks.centres, first, last, cells)
+    entry_starts = landmarks.entry_starts
     count, done, followed = 0, 0, len(marks) // 2
     for look in range(2):
         for key in cells[:_CELLS_SCANNED] if look else cells:
@@ -154,6 +171,7 @@ def _search(
                 place += 1
             else:
                 marks[followed + (node >> 6)] |= bit
+                _fetch_edges(landmarks, beam[place : place + 4])
                 for e in range(landmarks.edge_starts[node], landmarks.edge_starts[node + 1]):
                     count = _enqueue(landmarks.edges[e], marks, met, count)
         if beam[k] != EMPTY and _remoteness(beam, landmarks.radii, k) <= doubtful:
@@ -205,10 +223,15 @@ def extend(
     """
     n, radii = len(landmarks.rows), landmarks.radii
     beam = np.empty(max(width, k + 3), np.uint64)
-    centres = np.empty(_REGIONS_ENTERED + _CELLS_ENTERED, np.uint64)
     marks = np.zeros(2 * (n // 64 + 1), np.uint64)
     met = np.empty(min(n, 4096 + 64 * width) + 1, np.uint64)
-    for i in range(len(queries)):
+    regions, cells = np.empty(_REGIONS_ENTERED, np.uint64), np.full((len(queries), _CELLS_ENTERED), EMPTY)
+    # Queries take their turns in cell order, so that each finds in the cache what the last one read.
+    homes = np.zeros(len(queries), np.int64)
+    for i in range(len(queries) if width else 0):
+        _find_cells(queries, i, landmarks, regions, cells[i])
+        homes[i] = node_of(cells[i, 0])
+    for i in np.argsort(homes):
         skipped = left_out[i] if len(left_out) else -1
         count = 0
         for exact in range(width == 0, 2):
@@ -232,7 +255,7 @@ def extend(
                     k,
                     doubtful,
                     manhattan,
-                    centres,
+                    cells[i],
                     marks,
                     met[: 4097 + 64 * width],
                     beam,
@@ -254,6 +277,8 @@ def extend(
             node, distance = node_of(met[m]), _distance(met[m])
             if (distance <= max(outer, radii[node, OUTER])) & (radii[node, WEIGHT] > 0):
                 met[edges] = met[m]
+                prefetch(values, node, 0)
+                prefetch(values, node, values.shape[1] - 1)
                 edges += 1
                 if distance <= inner:
                     least = min(least, _exponent(met[m], scale, bandwidth, radii))

@@ -41,7 +41,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """The address of array[row, column], from a call's first three arguments."""
     array = context.make_array(signature.args[0])(context, builder, args[0])
     row, column = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
-    width = builder.extract_value(array.shape, 1)
+    width = builder.extract_value(array.shape, 1) if signature.args[0].ndim > 1 else row.type(1)
     return builder.gep(array.data, [builder.add(builder.mul(row, width), column)])
 
 
@@ -86,7 +86,7 @@ def store(typing: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, array: Any, row: Any, column: Any) -> Any:
-    """Start loading the cache line of array[row, column]."""
+    """Start loading the cache line of array[row, column], or of vector[row + column]."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
