@@ -20,7 +20,7 @@ from eigenfold_workers.landmarks.index import readers
 
 _RIDGE = 0.05  # the pull of a landmark's own value, in rows
 _FIT_STEPS = 8
-_STRIP = 16_384
+_STRIP = 1 << 19  # weights listed at once
 _CHECKED_ROWS = 1024
 
 
@@ -114,7 +114,7 @@ class Valuation:
             )
             sample = np.flatnonzero((next(ranks) >= 0) & (next(ranks) < 0))
             rows, bands = self.fit.nodes.table.get(block, "rows"), []
-            for some in np.array_split(sample, 1 + len(sample) // _STRIP):
+            for some in np.array_split(sample, 1 + len(sample) * width // _STRIP):
                 found = index.average(rows[some], no_values, recorded=width)
                 shares = (found.shares / found.shares.sum(axis=1, keepdims=True)).astype(np.float32)
                 is_used = shares > 1e-4
