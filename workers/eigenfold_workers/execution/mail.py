@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eigenfold_core.grouping import distinct, group_by
+from eigenfold_core.grouping import distinct, group_by, starts_of
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 
@@ -34,18 +34,20 @@ class Inbox:
     def parcel(self, sender: int, column: str) -> np.ndarray:
         return self.mail.get(sender, column, int(self.starts[sender, 0]), int(self.starts[sender, -1]))
 
-    def parcels(self, column: str, senders: Sequence[int] | None = None) -> Iterator[np.ndarray]:
-        for sender in np.flatnonzero(self.sizes).tolist() if senders is None else senders:
+    def parcels(self, column: str) -> Iterator[np.ndarray]:
+        for sender in np.flatnonzero(self.sizes).tolist():
             yield self.parcel(sender, column)
 
     def collect(self, column: str, senders: Sequence[int] | None = None) -> np.ndarray:
         """The parcels end to end, in order of sender."""
-        like = self.mail.get(0, column, 0, 0)
-        total = self.sizes.sum() if senders is None else self.sizes[list(senders)].sum()
-        collected, filled = np.empty((total, *like.shape[1:]), like.dtype), 0
-        for parcel in self.parcels(column, senders):  # one at a time, since each may map a whole file
-            collected[filled : filled + len(parcel)] = parcel
-            filled += len(parcel)
+        senders = np.flatnonzero(self.sizes).tolist() if senders is None else senders
+        like, starts = self.mail.get(0, column, 0, 0), starts_of(self.sizes[list(senders)])
+        collected = np.empty((starts[-1], *like.shape[1:]), like.dtype)
+
+        def fill(place: int) -> None:
+            collected[starts[place] : starts[place + 1]] = self.parcel(senders[place], column)
+
+        list(self.mail.scratch.fetch_each(fill, range(len(senders))))
         return collected
 
 

@@ -9,9 +9,10 @@ import itertools
 import math
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -24,6 +25,10 @@ from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.location import Folder, Location
 
 _HEADER_BYTES = 128  # of a .npy file with one or two plain dimensions
+_REQUEST_BYTES = 500_000  # what an object store could have sent in the time that one request takes
+_MOST_FETCHED_SINGLY = 4096
+_REQUESTS_AT_ONCE = 8
+Fetched = TypeVar("Fetched")
 
 
 class Scratch:
@@ -73,7 +78,7 @@ class Scratch:
         if self.is_mapped or (start, stop) == (0, None):
             rows = self._whole(key)[start:stop]
         else:
-            shape, dtype = _parse_header(bytes(self.location.read(key, 0, _HEADER_BYTES)))
+            shape, dtype = _fetch_header(self.location, key)
             size, stop = math.prod(shape[1:]) * dtype.itemsize, shape[0] if stop is None else stop
             data = self.location.read(key, _HEADER_BYTES + start * size, _HEADER_BYTES + stop * size)
             rows = read_only(np.frombuffer(data, dtype).reshape(stop - start, *shape[1:]))
@@ -88,6 +93,13 @@ class Scratch:
                 array = array.view()
                 array.flags.writeable = True
         return array
+
+    def fetch_each(self, fetch: Callable[[int], Fetched], numbers: Sequence[int]) -> Iterable[Fetched]:
+        """Files are mapped one at a time, to bound memory; requests overlap, to hide their latency."""
+        if self.is_mapped or len(numbers) < 2:
+            return map(fetch, numbers)
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            return list(pool.map(fetch, numbers))
 
     def drop(self, table: str) -> None:
         with self._lock:
@@ -120,6 +132,12 @@ def _parse_header(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
     np.lib.format.read_magic(stream)
     shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
     return shape, dtype
+
+
+@lru_cache(maxsize=16_384)
+def _fetch_header(location: Location, key: str) -> tuple[tuple[int, ...], np.dtype]:
+    """No key is used for two arrays, so a header need be fetched only once."""
+    return _parse_header(bytes(location.read(key, 0, _HEADER_BYTES)))
 
 
 class Table(BaseModel):
@@ -189,16 +207,27 @@ class Table(BaseModel):
             order, cuts = group_by(self.block_of(rows), len(self.blocks))
         for block in np.flatnonzero(np.diff(cuts)).tolist():
             here = slice(*cuts[block : block + 2]) if order is None else order[cuts[block] : cuts[block + 1]]
-            within = rows[here] - self.starts[block]
-            first = int(within.min())
-            source = self.get(block, column, first, int(within.max()) + 1)
+            source, places = self._around(block, column, rows[here] - self.starts[block])
             if out is None:
                 out = np.empty((len(rows), *source.shape[1:]), source.dtype)
             if order is None:
-                source.take(within - first, axis=0, out=out[here], mode="clip")  # "raise" would buffer
+                source.take(places, axis=0, out=out[here], mode="clip")  # "raise" would buffer
             else:
-                out[here] = source.take(within - first, axis=0)
+                out[here] = source.take(places, axis=0)
         return np.array(self.get(0, column, 0, 0)) if out is None else out
 
     def drop(self) -> None:
         self.scratch.drop(self.name)
+
+    def _around(self, block: int, column: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A part of the block that holds the rows, and their places in it."""
+        first, last = int(rows.min()), int(rows.max())
+        if not self.scratch.is_mapped and len(rows) <= _MOST_FETCHED_SINGLY:
+            wanted, places = np.unique(rows, return_inverse=True)
+            like = self.get(block, column, 0, 0)
+            if (last - first) * like.itemsize * math.prod(like.shape[1:]) > len(wanted) * _REQUEST_BYTES:
+                fetched = self.scratch.fetch_each(
+                    lambda row: self.get(block, column, row, row + 1), wanted.tolist()
+                )
+                return np.concatenate(list(fetched)), places
+        return self.get(block, column, first, last + 1), rows - first
