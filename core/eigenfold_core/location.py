@@ -48,6 +48,10 @@ class Location(ABC):
         """Store `data` durably unless `key` exists. Of several callers exactly one gets True."""
 
     @abstractmethod
+    def size(self, key: str) -> int:
+        """Size in bytes of one key."""
+
+    @abstractmethod
     def sizes(self, prefix: str = "") -> dict[str, int]:
         """Size in bytes of every key below the folder `prefix`."""
 
@@ -147,6 +151,10 @@ class Folder(Location):
             except FileExistsError:
                 return False
         return True
+
+    def size(self, key: str) -> int:
+        with self._explained("read", key):
+            return (self.path / key).stat().st_size
 
     def sizes(self, prefix: str = "") -> dict[str, int]:
         found = {}
@@ -273,6 +281,10 @@ class Bucket(Location):
                 # A retried request may have lost to its own first attempt.
                 return self.read(key) == data
         return True
+
+    def size(self, key: str) -> int:
+        with self._connected("read") as (store, root):
+            return store.head(root + key)["size"]
 
     def sizes(self, prefix: str = "") -> dict[str, int]:
         with self._connected("list") as (store, root):

@@ -2,18 +2,20 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import zarr
 
-from eigenfold_core.errors import EigenfoldError, InputError
+from eigenfold_core.errors import EigenfoldError, InputError, MissingError
 from eigenfold_core.location import Folder, locate
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.inputs.sources import Source, Tiles
+from eigenfold_workers.inputs.streaming import ChunkStream
 
 _DECODING_COPIES = 3  # a chunk is in memory as stored, as decoded, and in the result
 
@@ -35,6 +37,7 @@ class ZarrSource(Source):
         self._array = node
         self._allow_missing_chunks = allow_missing_chunks
         self.chunk_rows = max(1, min(node.chunks[0], self.n_rows))
+        self._stream = ChunkStream.of(node, locate(self.name)) if self.name else None
 
     @property
     def _chunk_cost(self) -> int:
@@ -44,9 +47,9 @@ class ZarrSource(Source):
         return partial(_open, self.name) if self.name else super().reachability_check()
 
     def check_budget(self, budget: Budget) -> None:
-        if self._chunk_cost > budget.lone_task_bytes:
+        if self._chunk_cost > budget.lone_task_bytes and not self._stream:
             what = f"decoding one chunk of {self._array.chunks}"
-            raise budget.refusal(what, self._chunk_cost, "save the input in smaller chunks or in shards")
+            raise budget.refusal(what, self._chunk_cost, "save the input in smaller chunks, or with zstd")
 
     def needs_staging(self, budget: Budget) -> bool:
         return self.chunk_rows > budget.rows_within(self.row_cost)
@@ -54,6 +57,8 @@ class ZarrSource(Source):
     def _staged(self, runner: Runner) -> Tiles:
         """One row of chunks is too much for a task, so each chunk is decoded once, into scratch."""
         budget = runner.budget
+        if self._stream and self._chunk_cost > budget.task_bytes:
+            return self._streamed(runner)
         width = self._array.chunks[1] * max(1, budget.task_bytes // self._chunk_cost)
         table = runner.scratch.table("input", [*range(0, self.n_rows, self.chunk_rows), self.n_rows])
         across = math.ceil(self.n_features / width)
@@ -64,6 +69,40 @@ class ZarrSource(Source):
             runner.map(self._copy_tile, places[first : first + at_once], width=width, tiles=tiles)
         return tiles
 
+    def _streamed(self, runner: Runner) -> Tiles:
+        """Not even one chunk fits, so each is cut into bands as it is read."""
+        height, width = self.chunk_rows, self._array.chunks[1]
+        step = runner.budget.rows_within(width * self.dtype.itemsize * 2 * _DECODING_COPIES)
+        tops = range(0, self.n_rows, height)
+        starts = [start for top in tops for start in range(top, min(top + height, self.n_rows), step)]
+        across = math.ceil(self.n_features / width)
+        tiles = Tiles(runner.scratch.table("input", [*starts, self.n_rows]), self, across)
+        runner.map(self._stream_chunk, list(np.ndindex(len(tops), across)), tiles=tiles)
+        return tiles
+
+    def _stream_chunk(self, place: tuple[int, int], tiles: Tiles) -> None:
+        assert self._stream
+        top, left = place[0] * self.chunk_rows, place[1] * self._stream.width
+        blocks = [
+            block for block in tiles.table.blocks if 0 <= tiles.table.starts[block] - top < self.chunk_rows
+        ]
+        heights, key = (
+            np.diff(tiles.table.starts)[blocks].tolist(),
+            self._array.metadata.encode_chunk_key(place),
+        )
+        try:
+            self._stream.location.size(key)
+        except MissingError:  # zarr then decodes nothing, and the rule for absent chunks applies
+            bands: Iterator[np.ndarray] = (
+                self._read(*tiles.table.span(block), left, left + self._stream.width) for block in blocks
+            )
+        else:
+            bands = self._stream.bands(key, heights)
+        for block in blocks:
+            with self._explained(*tiles.table.span(block)):
+                band = next(bands)
+            tiles.put(band[:, : self.n_features - left].astype(self.dtype, copy=False), block, place[1])
+
     def read(self, start: int, stop: int) -> np.ndarray:
         return self._read(start, stop, 0, self.n_features)
 
@@ -72,9 +111,17 @@ class ZarrSource(Source):
         tiles.put(self._read(*tiles.table.span(place[0]), left, left + width), *place)
 
     def _read(self, top: int, bottom: int, left: int, right: int) -> np.ndarray:
-        try:
+        with self._explained(top, bottom):
             values = np.asarray(self._array[top:bottom, left:right])
-        except MemoryError:
+        if not self._allow_missing_chunks:
+            self._refuse_absent_chunks(values, top, left)
+        return values
+
+    @contextmanager
+    def _explained(self, top: int, bottom: int) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, InputError):
             raise
         except Exception as error:  # each codec and store has its own kinds
             cause = str(error).partition("\n")[0]
@@ -82,9 +129,6 @@ class ZarrSource(Source):
                 f"cannot read rows {top} to {bottom - 1} of {self.name or 'the input'} ({cause}); "
                 "check that it is reachable and undamaged"
             ) from None
-        if not self._allow_missing_chunks:
-            self._refuse_absent_chunks(values, top, left)
-        return values
 
     def _refuse_absent_chunks(self, values: np.ndarray, top: int, left: int) -> None:
         """An absent chunk reads as the fill value, so it changes when the fill value does."""
