@@ -7,7 +7,7 @@ from pathlib import Path
 from eigenfold_core.errors import ResourceError
 from eigenfold_core.location import Folder, Location
 from eigenfold_core.settings import ModelSettings
-from eigenfold_workers.execution.budget import RESERVED_BYTES, Budget, needed_memory, readable
+from eigenfold_workers.execution.budget import Budget, readable
 from eigenfold_workers.execution.session import Session
 from eigenfold_workers.inputs import Source
 from eigenfold_workers.methods import METHODS
@@ -29,14 +29,18 @@ class Plan:
 def make_plan(session: Session, source: Source, settings: ModelSettings) -> tuple[Plan, Budget]:
     method, shape = METHODS[settings.method], (source.n_rows, source.n_features)
     needs = method.needs(*shape, settings)
-    budget = session.budget(needs.least_task)
-    source.check_budget(budget)
+
+    def check(budget: Budget) -> None:
+        source.check_budget(budget)
+        method.landmarks(*shape, settings, budget)
+
+    budget, least_memory = session.budget(needs.least_task, check=check)
     plan = Plan(
         *shape,
         landmarks=method.landmarks(*shape, settings, budget),
         tasks_at_once=budget.slots,
-        memory_bytes=RESERVED_BYTES + budget.lone_task_bytes + budget.kept_bytes,
-        least_memory_bytes=needed_memory(needs.least_task),
+        memory_bytes=budget.memory,
+        least_memory_bytes=least_memory,
         scratch_bytes=needs.scratch + source.staged_bytes(budget),
         store_bytes=needs.store,
         seconds=needs.core_seconds / budget.slots,

@@ -46,8 +46,7 @@ def project_to_zarr(version: Version, data: Any, output: Location, settings: Run
     )
     model = sum(version.array(name).nbytes for name in manifest.arrays if name.startswith(PROJECTOR))
     with Session(settings) as session:
-        budget = session.budget(least_task=0, shared=model)
-        source.check_budget(budget)
+        budget, _ = session.budget(least_task=0, shared=model, check=source.check_budget)
         runner = session.runner(budget, scratch, output, source.reachability_check())
         try:
             source = source.in_slabs(runner)

@@ -1,5 +1,7 @@
 """Running on a Dask cluster, whose workers share only the store and the scratch location."""
 
+import asyncio
+import concurrent.futures
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,14 +11,14 @@ from typing import Any
 import dask
 import distributed
 
-from eigenfold_core.errors import ResourceError
+from eigenfold_core.errors import ResourceError, StoreError
 from eigenfold_core.location import Location
 from eigenfold_workers.execution import preflight
-from eigenfold_workers.execution.budget import RESERVED_BYTES, Budget, machine_memory, readable
+from eigenfold_workers.execution.budget import Budget, machine_memory
 from eigenfold_workers.execution.runner import Result, Runner, blas, log, release_free_memory
 from eigenfold_workers.execution.scratch import Scratch
 
-_USABLE_SHARE = 0.8  # Dask pauses a worker above this share of its memory limit
+_LOOK_SECONDS = 1  # between looks at whether the cluster still has workers
 
 
 class Cluster:
@@ -29,62 +31,72 @@ class Cluster:
                 distributed.Client(address, set_as_default=False) if address else distributed.get_client()
             )
         except (OSError, RuntimeError, TypeError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
             raise ResourceError(
-                f"cannot reach the Dask scheduler at {address} ({error}); check its address and TLS settings"
+                f"cannot reach the Dask scheduler at {address} ({cause}); check its address and TLS settings"
             ) from None
-        self.patience = dask.utils.parse_timedelta(
+        self._patience = dask.utils.parse_timedelta(
             dask.config.get("eigenfold.no-workers-timeout", "5 minutes")
         )
 
     def workers(self) -> dict[str, Any]:
-        return self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
+        with self.connected():
+            return self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
 
-    def budget(self, least_task: int, shared: int) -> Budget:
-        """What the smallest worker can give each of its threads."""
+    def capacity(self) -> tuple[list[int], list[int]]:
+        """Each worker's memory limit and threads, once there is a worker."""
         since = time.monotonic()
         if not self.workers():
             log.info("waiting for a worker")
         while not (workers := self.workers().values()):
             self.check_patience(since)
             time.sleep(0.2)
-        usable = [
-            (w["memory_limit"] or machine_memory() // 2) * _USABLE_SHARE - RESERVED_BYTES - shared
-            for w in workers
-        ]
-        threads = [w["nthreads"] for w in workers]
-        task_bytes = int(min(size / count for size, count in zip(usable, threads, strict=True)))
-        if task_bytes < least_task:
-            needed = (least_task * max(threads) + RESERVED_BYTES + shared) / _USABLE_SHARE + 1e8
-            raise ResourceError(
-                f"a worker has too little memory; give each {readable(needed)}, or fewer threads"
-            )
-        return Budget(sum(threads), task_bytes, 0, int(min(usable)), is_cluster=True)
+        return [w["memory_limit"] or machine_memory() // 2 for w in workers], [w["nthreads"] for w in workers]
 
-    def check(self, shared: list[Location], check_input: Callable[[], object]) -> None:
-        """Refuse to start unless every worker has this code and sees the same input and locations."""
+    def check_code_and_input(self, check_input: Callable[[], object]) -> None:
         code = preflight.code_digest()
         self._on_every_worker(preflight.importer(), code)
+        with self.connected():  # the scheduler unpickles every task
+            if problem := self.client.run_on_scheduler(preflight.importer(), code):
+                raise ResourceError(f"the scheduler {problem}")
         self._on_every_worker(preflight.problem_in, check_input)
-        for location in shared:
-            token = f".probe-{secrets.token_hex(6)}"
+
+    def check_sharing(self, locations: list[Location]) -> None:
+        for location in locations:
+            token = f"{preflight.PROBE}{secrets.token_hex(6)}"
             location.write(f"{token}/driver", b"")
             try:
                 self._on_every_worker(preflight.problem_sharing, location, token)
             finally:
-                location.clear(token)
+                with suppress(StoreError):
+                    location.clear(token)
 
     def check_patience(self, since: float) -> None:
-        if time.monotonic() - since > self.patience:
+        if time.monotonic() - since > self._patience:
             raise ResourceError(
-                f"the cluster has had no workers for {self.patience:g} s; start some and run it again"
+                f"the cluster has had no workers for {self._patience:g} s; start some and run it again"
             )
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """Explain the loss of the scheduler, which Dask reports in many ways."""
+        try:
+            yield
+        except Exception as error:
+            if self.client.status == "running" and not isinstance(
+                error, OSError | distributed.CancelledError
+            ):
+                raise
+            raise ResourceError("lost the Dask scheduler; run the same command again to resume") from error
 
     def close(self) -> None:
         if self._owned:
             self.client.close()
 
     def _on_every_worker(self, find_problem: Callable[..., str | None], *arguments: Any) -> None:
-        for address, problem in self.client.run(find_problem, *arguments, on_error="return").items():
+        with self.connected():
+            found = self.client.run(find_problem, *arguments, on_error="return")
+        for address, problem in found.items():
             if problem and not isinstance(problem, OSError):  # a worker that just left is no problem
                 raise ResourceError(f"worker {address} {problem}")
 
@@ -96,48 +108,41 @@ class ClusterRunner(Runner):
         self._client = cluster.client
 
     def compute(self, delayed: list[Any]) -> None:
-        self._finish(self._client.compute(delayed))
+        self._finish(lambda: self._client.compute(delayed))
 
     def close(self) -> None:
-        """Nothing to do: `_finish` leaves no task behind."""
+        """Nothing to do: `_finish` withdraws the tasks that have not started."""
 
     def _run(self, name: str, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         prefix = f"{name}-{secrets.token_hex(8)}"
         graph = {(prefix, number): (_on_worker, call) for number, call in enumerate(calls)}
-        with _explained():
-            return self._finish(self._client.get(graph, list(graph), sync=False))
+        return self._finish(lambda: self._client.get(graph, list(graph), sync=False)) if calls else []
 
-    def _finish(self, futures: list[Any]) -> list[Any]:
+    def _finish(self, submit: Callable[[], list[Any]]) -> list[Any]:
+        """The tasks' results, or the first error. Dask alone would wait for ever for a worker."""
         staffed = time.monotonic()
+        with self._cluster.connected():
+            futures = submit()
+            results = asyncio.run_coroutine_threadsafe(
+                self._client.gather(futures, asynchronous=True), self._client.loop.asyncio_loop
+            )
         try:
-            with _explained():
-                while True:
-                    with suppress(TimeoutError):
-                        distributed.wait(futures, timeout=2)
-                        return self._client.gather(futures)
-                    for future in futures:
-                        if future.status == "error":
-                            future.result()
-                    if self._cluster.workers():
-                        staffed = time.monotonic()
-                    self._cluster.check_patience(staffed)
+            while not concurrent.futures.wait([results], _LOOK_SECONDS).done:
+                if self._cluster.workers():
+                    staffed = time.monotonic()
+                self._cluster.check_patience(staffed)
+            if any(future.status == "error" for future in futures):
+                return results.result()  # raises the task's own error
+            with self._cluster.connected():
+                return results.result()
+        except distributed.KilledWorker:
+            raise ResourceError(
+                "workers keep dying during one task; check their logs and memory, then run the same command again"
+            ) from None
         finally:
+            results.cancel()
             for future in futures:
                 future.release()
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except distributed.KilledWorker:
-        raise ResourceError(
-            "workers keep dying during one task; check their logs and memory, then run the same command again"
-        ) from None
-    except (OSError, distributed.CancelledError, distributed.client.ClosedClientError) as error:
-        raise ResourceError(
-            f"lost the Dask scheduler ({error}); run the same command again to resume"
-        ) from None
 
 
 def _on_worker(call: Callable[[], Result]) -> Result:

@@ -10,6 +10,8 @@ import eigenfold_workers
 from eigenfold_core.errors import EigenfoldError
 from eigenfold_core.location import Location
 
+PROBE = ".probe-"  # begins the name of the folder by which sharing is tested
+
 
 def code_digest() -> str:
     folders = (Path(package.__path__[0]) for package in (eigenfold_core, eigenfold_workers))
@@ -24,10 +26,11 @@ def importer() -> Callable[[str], str | None]:
         import importlib
 
         try:
-            importlib.import_module("eigenfold_workers.fitting")
+            for module in ("fitting", "projecting", "inputs.zarr_source", "execution.cluster"):
+                importlib.import_module(f"eigenfold_workers.{module}")
             found = importlib.import_module("eigenfold_workers.execution.preflight").code_digest()
         except ImportError as error:
-            return f"cannot import {error.name}; install eigenfold on every worker"
+            return f"cannot import {error.name}; install eigenfold on the scheduler and on every worker"
         return (
             None if found == expected else "has another version of eigenfold; install the same one everywhere"
         )

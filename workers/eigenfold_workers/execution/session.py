@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from eigenfold_core.location import Location
 from eigenfold_core.settings import RunSettings
-from eigenfold_workers.execution.budget import Budget
+from eigenfold_workers.execution.budget import Budget, enough_memory, machine_memory
 from eigenfold_workers.execution.runner import Runner, ThreadRunner
 from eigenfold_workers.execution.scratch import Scratch
 
@@ -27,22 +27,47 @@ class Session(ExitStack):
 
             self._cluster = self.enter_context(closing(cluster.Cluster(settings.scheduler)))
 
-    def budget(self, least_task: int, shared: int = 0) -> Budget:
-        """`shared` is what each process holds besides its tasks, in bytes."""
+    def budget(
+        self, least_task: int, shared: int = 0, check: Callable[[Budget], object] = bool
+    ) -> tuple[Budget, int]:
+        """The budget, and the least memory that would do.
+
+        `shared` is what each process holds besides its tasks, in bytes. `check` raises a budget's
+        refusal where that is too small; the figure that comes out of here satisfies all of them.
+        """
+        limits, threads = self._cluster.capacity() if self._cluster else ([], [])
+
+        def divide(memory: int) -> Budget:
+            if self._cluster:
+                raised = [max(limit, memory) if memory >= min(limits) else memory for limit in limits]
+                budget = Budget.of_workers(raised, threads, least_task, shared)
+            else:
+                budget = Budget.local(memory, self._settings.workers, least_task, shared)
+            check(budget)
+            return budget
+
         if self._cluster:
-            return self._cluster.budget(least_task, shared)
-        return Budget.local(self._settings.memory, self._settings.workers, least_task, shared)
+            given = most = min(limits)
+        else:
+            most = min(self._settings.memory or machine_memory(), machine_memory())
+            given = most if self._settings.memory else most // 2
+        memory, refusal = enough_memory(divide, given)
+        if refusal and memory > most:
+            raise refusal
+        return divide(memory), min(enough_memory(divide)[0], memory)
 
     def runner(
         self, budget: Budget, scratch: Location, output: Location, check_input: Callable[[], object]
     ) -> Runner:
         """Take the scratch location for this job alone, and start."""
+        if self._cluster:
+            self._cluster.check_code_and_input(check_input)
         self.enter_context(scratch.held())
         if not self._cluster:
             return self.enter_context(closing(ThreadRunner(budget, Scratch(scratch, budget.kept_bytes))))
         from eigenfold_workers.execution.cluster import ClusterRunner
 
-        self._cluster.check([scratch, output], check_input)
+        self._cluster.check_sharing([scratch, output])
         return ClusterRunner(budget, Scratch(scratch), self._cluster)
 
 

@@ -145,7 +145,7 @@ def _cut_into_blocks(runner: Runner, region_sizes: np.ndarray, row_cost: int) ->
     most = budget.rows_within(row_cost)
     if region_sizes.max() > most:
         what = f"a region of {region_sizes.max():,} rows"
-        raise budget.refusal(what, int(region_sizes.max()) * row_cost * budget.slots, "use fewer workers")
+        raise budget.refusal(what, int(region_sizes.max()) * row_cost * budget.threads, "use fewer workers")
     count = max(math.ceil(ends[-1] / most), min(budget.slots, ends[-1] // _SMALLEST_BLOCK))
     while True:
         if count > budget.slots:

@@ -123,7 +123,7 @@ class DaskSource(Source):
         size = math.prod(self._array.chunksize) * self.dtype.itemsize * 3
         if size > budget.task_bytes:
             raise budget.refusal(
-                f"a Dask chunk of {self._array.chunksize}", size * budget.slots, "use smaller chunks"
+                f"a Dask chunk of {self._array.chunksize}", size * budget.threads, "use smaller chunks"
             )
 
     def _staged(self, runner: Runner) -> "Tiles":
