@@ -137,7 +137,7 @@ class ClusterRunner(Runner):
                 return results.result()
         except distributed.KilledWorker:
             raise ResourceError(
-                "workers keep dying during one task; check their logs and memory, then run the same command again"
+                "workers keep dying during one task; check their logs and memory, then run it again"
             ) from None
         finally:
             results.cancel()

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import zarr
-import zstandard
 
 from eigenfold_core.location import Location
 
@@ -42,6 +41,8 @@ class ChunkStream:
         """The first rows of the chunk, in bands of the given heights."""
         stream: Any = io.BufferedReader(_Stored(self.location, key), _READ_BYTES)
         if self.is_compressed:
+            import zstandard
+
             decompressed = zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
             stream = io.BufferedReader(decompressed)
         for number, height in enumerate(heights, 1):
