@@ -3,44 +3,74 @@
 import numpy as np
 
 from eigenfold_core.kernels.compile import kernel
+from eigenfold_core.kernels.distances import TILE, centre_query, multiply_tile, pack_cell
 from eigenfold_core.kernels.lists import NO_NODE, node_of
+from eigenfold_core.kernels.simd import PANEL, at_most, load, lowest_bit
 
 
 @kernel
 def list_probes(
-    squares: np.ndarray,
-    gaps: np.ndarray,
-    cells: np.ndarray,
-    reach: np.ndarray,
     rows: np.ndarray,
+    askers: np.ndarray,
+    asker_starts: np.ndarray,
+    reach: np.ndarray,
+    centres: np.ndarray,
+    shortlists: np.ndarray,
+    gaps: np.ndarray,
+    gathered: np.ndarray,
+    work: tuple[np.ndarray, ...],
+    done: int,
     out: np.ndarray,
-) -> int:
+) -> tuple[int, int]:
     """Write a (row, cell) pair for each cell whose bisecting plane is within the row's reach.
 
-    squares[i, c] is the squared distance from rows[i] to the centre of cells[c]. Column 0 is the rows'
-    own cell, and gaps[c] is twice the distance between the two centres.
+    The askers of group g consider the cells shortlists[g], of which the first is their own; gaps[g] is
+    twice its distance from each. It starts after `done` askers and stops when `out` is nearly full.
+    Returns the numbers of askers done and of pairs.
     """
-    count = 0
-    for i in range(len(squares)):
-        for c in range(1, len(cells)):
-            if squares[i, c] - squares[i, 0] <= reach[i] * gaps[c]:
-                out[count, 0], out[count, 1] = rows[i], cells[c]
-                count += 1
-    return count
+    panels, tile, bounds, norms = work
+    count, length = 0, shortlists.shape[1]
+    for group in range(len(shortlists)):
+        stop = asker_starts[group + 1]
+        if stop <= done:
+            continue
+        for c in range(length):
+            source, target = centres[shortlists[group, c]], gathered[c]
+            for f in range(len(source)):
+                target[f] = source[f]
+            bounds[TILE + 1, c] = gaps[group, c]
+        for c in range(length, bounds.shape[1]):
+            bounds[TILE + 1, c] = np.nan
+        bounds[TILE + 1, 0] = np.nan  # no comparison with NaN holds
+        pack_cell(gathered, 0, length, panels, tile, bounds, np.float32(1))
+        while done < stop:
+            if count + TILE * length > len(out):
+                return done, count
+            for r in range(TILE):
+                norms[0, r] = centre_query(rows, askers[min(done + r, stop - 1)], tile, r)
+            multiply_tile(panels, tile, norms, length, bounds)
+            for r in range(min(TILE, stop - done)):
+                row = askers[done + r]
+                for c in range(0, length, PANEL):
+                    hits = at_most(load(bounds, r, c, PANEL) - bounds[r, 0], load(bounds, TILE + 1, c, PANEL) * reach[row])
+                    while hits:
+                        out[count, 0], out[count, 1] = row, shortlists[group, c + lowest_bit(hits)]
+                        hits &= hits - 1
+                        count += 1
+            done = min(done + TILE, stop)
+    return done, count
 
 
 @kernel
 def list_second_neighbors(
-    lists: np.ndarray,
-    first_node: int,
-    slots: np.ndarray,
+    lists: np.ndarray, own: np.ndarray, slots: np.ndarray,
     their_lists: np.ndarray,
     seen: np.ndarray,
     out: np.ndarray,
 ) -> int:
     """Write a (row, node) pair for each neighbour's neighbour that is new to the row.
 
-    The list of the neighbour lists[i, rank] is their_lists[slots[i, rank]]. `seen` is a direct-mapped
+    Row i is node own[i], and the lists it follows are their_lists[slots[i]]. `seen` is a direct-mapped
     table of a power-of-two size; a collision only costs a repeated pair.
     """
     count, mask = 0, len(seen) - 1
@@ -48,10 +78,10 @@ def list_second_neighbors(
         stamp = (i + 1) << 32
         for rank in range(lists.shape[1]):
             seen[node_of(lists[i, rank]) & mask] = stamp | node_of(lists[i, rank])
-        for rank in range(lists.shape[1]):
+        for rank in range(slots.shape[1]):
             for second in range(their_lists.shape[1]):
                 node = node_of(their_lists[slots[i, rank], second])
                 out[count, 0], out[count, 1] = i, node
-                count += (seen[node & mask] != stamp | node) & (node != NO_NODE) & (node != first_node + i)
+                count += (seen[node & mask] != stamp | node) & (node != NO_NODE) & (node != own[i])
                 seen[node & mask] = stamp | node
     return count

@@ -48,7 +48,7 @@ def aligned_empty(shape: tuple[int, int], dtype: type | np.dtype) -> np.ndarray:
 
 
 @helper
-def _pack(
+def pack_cell(
     targets: np.ndarray,
     start: int,
     count: int,
@@ -77,7 +77,7 @@ def _pack(
 
 
 @helper
-def _centre(queries: np.ndarray, i: int, tile: np.ndarray, r: int) -> np.float32:
+def centre_query(queries: np.ndarray, i: int, tile: np.ndarray, r: int) -> np.float32:
     norm = np.float32(0)
     for f in range(queries.shape[1]):
         centred = queries[i, f] - tile[TILE, f]
@@ -87,7 +87,7 @@ def _centre(queries: np.ndarray, i: int, tile: np.ndarray, r: int) -> np.float32
 
 
 @helper
-def _multiply(
+def multiply_tile(
     panels: np.ndarray, tile: np.ndarray, norms: np.ndarray, count: int, bounds: np.ndarray
 ) -> None:
     """bounds[r, j] = |query r|² + |target j|² - 2 query r · target j"""
@@ -138,11 +138,11 @@ def all_squares(
 ) -> None:
     """out[i, j] is about |queries[i] - targets[j]|², and the same wherever row i stands."""
     panels, tile, bounds, norms = work
-    _pack(targets, 0, len(targets), panels, tile, bounds, np.float32(1))
+    pack_cell(targets, 0, len(targets), panels, tile, bounds, np.float32(1))
     for first in range(0, len(queries), TILE):
         for r in range(TILE):
-            norms[0, r] = _centre(queries, min(first + r, len(queries) - 1), tile, r)
-        _multiply(panels, tile, norms, len(targets), bounds)
+            norms[0, r] = centre_query(queries, min(first + r, len(queries) - 1), tile, r)
+        multiply_tile(panels, tile, norms, len(targets), bounds)
         for r in range(min(TILE, len(queries) - first)):
             for j in range(len(targets)):
                 out[first + r, j] = bounds[r, j]
@@ -178,19 +178,19 @@ def visit_cells(
         stop = visitor_starts[cell + 1]
         if count == 0 or stop == visitor_starts[cell]:
             continue
-        _pack(targets, start, count, panels, tile, bounds, shrink)
+        pack_cell(targets, start, count, panels, tile, bounds, shrink)
         for j in range(-(-count // PANEL) * PANEL):
             bounds[TILE + 1, j] = (
                 square_of(target_lists[start + j, last]) if mutual and j < count else -np.inf
             )
         for first in range(visitor_starts[cell], stop, TILE):
             for r in range(TILE):
-                norms[0, r] = shrink * _centre(queries, visitors[min(first + r, stop - 1)], tile, r)
+                norms[0, r] = shrink * centre_query(queries, visitors[min(first + r, stop - 1)], tile, r)
                 coming = visitors[min(first + TILE + r, stop - 1)]
                 for f in range(0, min(width, 128), 16):
                     prefetch(queries, coming, f)
                 prefetch(query_lists, coming, last)
-            _multiply(panels, tile, norms, count, bounds)
+            multiply_tile(panels, tile, norms, count, bounds)
             for r in range(min(TILE, stop - first)):
                 i = visitors[first + r]
                 reach = min(square_of(query_lists[i, last]), _LARGEST)

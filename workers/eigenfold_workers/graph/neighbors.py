@@ -71,12 +71,14 @@ def build_graph(
 ) -> Graph:
     k, manhattan, blocks = extent.k, settings.metric == "manhattan", nodes.table.blocks
     cells = merged(nodes.cells(), 2 * extent.width)
-    layout, lists, radii = (nodes.table.like(label) for label in ("layout", "lists", "radii"))
+    layout, started, lists, radii = (nodes.table.like(name) for name in ("layout", "lists", "lists", "radii"))
     cells.write(layout)
-    shared = {"nodes": nodes, "layout": layout, "manhattan": manhattan, "lists": lists, "radii": radii}
-    active = sum(
-        runner.map(_search_own_cells, blocks, width=extent.width, previous=previous, **shared)
-    ) / len(nodes)
+    runner.map(_start_lists, blocks, nodes=nodes, width=extent.width, previous=previous, out=started)
+    if previous and extent.width <= previous.width:
+        started = refine(runner, nodes.table, started, manhattan, gaps_only=True)
+    shared = {"nodes": nodes.table, "layout": layout, "manhattan": manhattan, "started": started}
+    active = sum(runner.map(_search_own_cells, blocks, lists=lists, radii=radii, **shared)) / len(nodes)
+    started.drop()
     if previous:
         log.info(
             "reusing the neighbours of %.1f%% of the rows from version %s",
@@ -132,24 +134,19 @@ def _builder(settings: ModelSettings, attempt: int, runner: Runner) -> Builder:
     return CellsBuilder(manhattan)
 
 
-def _search_own_cells(
-    block: int,
-    nodes: Nodes,
-    layout: Table,
-    width: int,
-    manhattan: bool,
-    previous: PreviousGraph | None,
-    lists: Table,
-    radii: Table,
-) -> int:
-    """Start the lists and measure each row's radius. Returns how many rows had to search."""
-    cells, (start, stop) = Cells.read(layout), nodes.table.span(block)
+def _start_lists(block: int, nodes: Nodes, width: int, previous: PreviousGraph | None, out: Table) -> None:
+    start, stop = nodes.table.span(block)
     if previous and nodes.renumbered:
-        found = previous.lists(block, nodes.table, nodes.renumbered, width)
+        out.put(block, lists=previous.lists(block, nodes.table, nodes.renumbered, width))
     else:
-        found = empty_lists(stop - start, width)
-    active, mine = found[:, -1] == EMPTY, cells.within(start, stop)
-    cell_starts, rows = cells.starts[mine.start : mine.stop + 1], Rows.of_block(nodes.table, block, found)
+        out.put(block, lists=empty_lists(stop - start, width))
+
+
+def _search_own_cells(block: int, nodes: Table, layout: Table, manhattan: bool, started: Table, lists: Table, radii: Table) -> int:
+    """Rows whose lists are not full search their own cell, which gives them a radius. Returns how many."""
+    cells, found = Cells.read(layout), started.for_update(block, "lists")
+    active, mine = found[:, -1] == EMPTY, cells.within(*nodes.span(block))
+    cell_starts, rows = cells.starts[mine.start : mine.stop + 1], Rows.of_block(nodes, block, found)
     probes = np.column_stack([np.arange(len(rows)), np.repeat(np.arange(len(mine)), np.diff(cell_starts))])
     # Where every row searches, each finds its own neighbours and need not be told of others.
     hosts = Rows(rows.values, rows.nodes, found[:0]) if active.all() else rows

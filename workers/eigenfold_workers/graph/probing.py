@@ -12,6 +12,7 @@ import numpy as np
 from eigenfold_core.grouping import distinct, squares_between, starts_of
 from eigenfold_core.kernels.candidates import list_probes
 from eigenfold_core.kernels.compile import read_only
+from eigenfold_core.kernels.distances import TILE, workspace
 from eigenfold_core.kernels.lists import merge
 from eigenfold_workers.execution.mail import Inbox, inboxes, post
 from eigenfold_workers.execution.runner import Runner, log
@@ -23,6 +24,7 @@ from eigenfold_workers.graph.effort import Effort
 
 GUESTS_PER_NODE = 2  # in scratch at one time
 _BYTES_PER_PROBE = 64
+_PROBES_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -91,25 +93,26 @@ class Probing:
         self, block: int, residents: Rows, cells: Cells, mine: range, stripe: tuple[int, int]
     ) -> Iterator[np.ndarray]:
         """(row, cell) for the active rows of the stripe."""
-        radius, active = self.radii.get(block, "radius"), self.radii.get(block, "active")
-        count, first_node = self.effort.shortlist, self.nodes.starts[block]
+        reach = np.float32(self.effort.reach) * self.radii.get(block, "radius")
+        askers, length = np.flatnonzero(self.radii.get(block, "active")), self.effort.shortlist
+        asker_starts = np.searchsorted(askers, cells.starts - self.nodes.starts[block])
         striped = np.array_split(np.array(mine), stripe[1])[stripe[0]]
-        for some in np.array_split(striped, 1 + len(striped) * len(cells.centres) // (1 << 21)):
-            gap_squares = squares_between(cells.centres[some], cells.centres)
+        shape, centres = (length, cells.centres.shape[1]), read_only(cells.centres)
+        buffers = np.empty(shape, np.float32), workspace(*shape)
+        for some in np.array_split(striped, 1 + len(striped) * len(centres) // (1 << 21)):
+            if not len(some):
+                continue
+            gap_squares = squares_between(centres[some], centres)
             gap_squares[np.arange(len(some)), some] = -1  # a cell comes first in its own shortlist
-            for cell, to_others in zip(some, gap_squares, strict=True):
-                start, stop = cells.starts[cell : cell + 2] - first_node
-                rows = start + np.flatnonzero(active[start:stop])
-                if len(rows):
-                    near = np.argpartition(to_others, (0, count - 1))[:count]
-                    near[1:].sort()
-                    gaps = 2 * np.sqrt(np.maximum(to_others[near], 1e-30))
-                    squares = squares_between(residents.values[rows], cells.centres[near])
-                    pairs = np.empty((squares.size, 2), np.int32)
-                    found = list_probes(
-                        squares, gaps, near, np.float32(self.effort.reach) * radius[rows], rows, pairs
-                    )
-                    yield pairs[:found].copy()
+            near = np.ascontiguousarray(np.argpartition(gap_squares, length - 1, axis=1)[:, :length])
+            near = np.take_along_axis(near, np.argsort(np.take_along_axis(gap_squares, near, 1), axis=1), 1)
+            gaps = 2 * np.sqrt(np.maximum(np.take_along_axis(gap_squares, near, 1), 1e-30))
+            starts = asker_starts[some[0] : some[-1] + 2]
+            done = int(starts[0])
+            while done < starts[-1]:
+                pairs = np.empty((_PROBES_AT_ONCE + TILE * length, 2), np.int32)
+                done, found = list_probes(residents.values, askers, starts, reach, centres, near, gaps, *buffers, done, pairs)
+                yield pairs[:found]
 
     def _host(
         self, block: int, guests: Inbox, probes: Inbox, batch: int, lists: Table, replies: Table, out: Table
