@@ -72,7 +72,7 @@ class Location(ABC):
         return nullcontext()
 
     def flush(self) -> None:  # noqa: B027  (an object store's writes are durable)
-        """Make all that was written here survive a power cut."""
+        """Make all that was written here survive a power cut, and delete what killed writers left."""
 
     def remove_if_empty(self) -> None:  # noqa: B027  (an object store has no folders)
         """Delete this folder if nothing is in it."""
@@ -198,6 +198,8 @@ class Folder(Location):
             yield
 
     def flush(self) -> None:
+        for partial in self.path.rglob(".*.partial"):
+            self.remove(str(partial.relative_to(self.path)))
         if self.owner is None:  # a temporary folder would not be found again
             with (
                 self._explained("write", ""),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from eigenfold_core.arrays import StoredArray
+from eigenfold_core.errors import DamagedError
 from eigenfold_core.location import Location
 from eigenfold_core.manifest import ArrayRecord
 from eigenfold_workers.execution.runner import Runner
@@ -59,6 +60,17 @@ class Draft:
         checksums = iter(runner.map(_copy_chunk, *zip(*jobs, strict=True)))
         for name, array in planned.items():
             self.arrays[prefix + name] = array.finish([next(checksums) for _ in range(array.n_chunks)])
+
+    def holds(self, arrays: dict[str, ArrayRecord]) -> bool:
+        """Whether arrays that an earlier process wrote are whole. It had not flushed them yet."""
+        try:
+            for name, record in arrays.items():
+                array = StoredArray(self.location / name, record)
+                for chunk in range(array.n_chunks):
+                    array.read_chunk(chunk)
+        except DamagedError:
+            return False
+        return True
 
     def read(self, prefix: str) -> dict[str, np.ndarray]:
         """The single-chunk arrays under `prefix`. They were just written, so they are not checked."""

@@ -63,7 +63,8 @@ def run_fit(data: Any, store: Store, settings: Settings) -> Outcome:
         try:
             with journal.timed("scan"):
                 scanned = scan(runner, source, needs_direction=settings.metric == "cosine")
-            journal.basis = [scanned.fingerprint, source.n_features, budget.task_bytes]
+            journal.basis = [scanned.fingerprint, source.n_features]
+            journal.task_bytes = budget.task_bytes
             previous = _usable_version(current, scanned)
             if previous and (previous.manifest.input.fingerprint, previous.manifest.settings) == (
                 scanned.fingerprint,

@@ -27,6 +27,7 @@ _TABLE_NAME = re.compile(r"[a-z-]+-[0-9a-f]{12}")
 class Journal:
     def __init__(self, scratch: Scratch) -> None:
         self.basis: object = None  # what every stage depends on
+        self.task_bytes = 0  # the budget of each task
         self.seconds: dict[str, float] = {}
         self._scratch = scratch
         self._entries: dict[str, Any] = {}
@@ -50,9 +51,16 @@ class Journal:
         traffic = {"read": scratch.bytes_read - read, "written": scratch.bytes_written - written}
         log.info("%s: done in %.1f s", stage, seconds, extra={"stage": stage, "seconds": seconds, **traffic})
 
-    def stage(self, stage: str, kind: type[Outcome], depends: object, run: Callable[[], Outcome]) -> Outcome:
-        """The outcome of `run`, or that of an earlier process."""
-        if (outcome := self.recall(stage, kind, depends)) is not None:
+    def stage(
+        self,
+        stage: str,
+        kind: type[Outcome],
+        depends: object,
+        run: Callable[[], Outcome],
+        is_intact: Callable[[Outcome], bool] = lambda _: True,
+    ) -> Outcome:
+        """The outcome of `run`, or that of an earlier process. `is_intact` checks what is not in scratch."""
+        if (outcome := self.recall(stage, kind, depends)) is not None and is_intact(outcome):
             log.info("%s: resumed", stage)
             return outcome
         if stale := self._entries.pop(stage, None):
@@ -63,8 +71,11 @@ class Journal:
         return outcome
 
     def recall(self, name: str, kind: type[Outcome], depends: object) -> Outcome | None:
-        is_current = name in self._entries and self._entries[name]["depends"] == self._digest(depends)
-        return self.recall_any(name, kind) if is_current else None
+        entry = self._entries.get(name)
+        if entry is None or entry["depends"] != self._digest(depends):
+            return None
+        # Blocks that were cut for larger tasks would break the budget.
+        return self.recall_any(name, kind) if entry["task_bytes"] <= self.task_bytes else None
 
     def recall_any(self, name: str, kind: type[Outcome]) -> Outcome | None:
         """The entry, whatever it depended on."""
@@ -74,7 +85,8 @@ class Journal:
     def record(self, name: str, depends: object, outcome: BaseModel) -> None:
         fields = outcome.model_dump(mode="json")
         stored = {table: self._stored_bytes(table) for table in _tables_in(fields)}
-        self._entries[name] = {"depends": self._digest(depends), "outcome": fields, "tables": stored}
+        entry = {"depends": self._digest(depends), "outcome": fields, "tables": stored}
+        self._entries[name] = entry | {"task_bytes": self.task_bytes}
         self._scratch.location.write(_KEY, json.dumps(self._entries).encode())
 
     def _drop_unshared(self, tables: Iterable[str]) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
+from eigenfold_core.errors import ResourceError
 from eigenfold_core.location import Location
 from eigenfold_core.settings import RunSettings
-from eigenfold_workers.execution.budget import Budget, enough_memory, machine_memory
+from eigenfold_workers.execution.budget import Budget, enough_memory, machine_memory, readable
 from eigenfold_workers.execution.runner import Runner, ThreadRunner
 from eigenfold_workers.execution.scratch import Scratch
 
@@ -53,6 +54,8 @@ class Session(ExitStack):
             given = most if self._settings.memory else most // 2
         memory, refusal = enough_memory(divide, given)
         if refusal and memory > most:
+            if not self._cluster and memory > machine_memory():
+                raise ResourceError(f"this machine has {readable(machine_memory())}, and {refusal}")
             raise refusal
         return divide(memory), min(enough_memory(divide)[0], memory)
 

@@ -142,7 +142,11 @@ def fit(job: Job) -> Fitted:
         )
 
     found = journal.stage(
-        "landmarks", Landmarks, [pairs, given("landmarks", "t"), str(draft.location)], extend
+        "landmarks",
+        Landmarks,
+        [pairs, given("landmarks", "t"), str(draft.location)],
+        extend,
+        lambda earlier: draft.holds(earlier.arrays),
     )
     draft.arrays.update(found.arrays)
 

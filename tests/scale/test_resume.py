@@ -1,0 +1,155 @@
+"""A fit that is killed, or finds its disk full, goes on where it stopped."""
+
+import re
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+import eigenfold
+from eigenfold_core.errors import ResourceError
+from reference import relative_rms
+from scale.faults import at_message
+from scale.harness import FLAGS, SETTINGS, STAGES, assert_same_model, assert_tidy, resumed, saved, with_fault
+
+
+def killed(message, data, store, *flags, count=1):
+    done = with_fault("kill_while_storing", message, "fit", data, store, *FLAGS, *flags, count=count)
+    assert done.returncode == -signal.SIGKILL, done.stderr
+    return done
+
+
+class InterruptedFitError(Exception):
+    pass
+
+
+def interrupted(message, data, store, **settings):
+    def stop():
+        raise InterruptedFitError
+
+    with pytest.raises(InterruptedFitError), at_message(message, stop):
+        eigenfold.fit(data, store, **SETTINGS | settings)
+
+
+@pytest.mark.parametrize(
+    ("message", "finished"),
+    [
+        ("scan: started", 0),
+        *((f"{stage}: started", number) for number, stage in enumerate(STAGES)),
+        ("write: started", 5),
+        ("align: started", 5),
+    ],
+)
+def test_a_killed_driver_resumes_to_the_same_model(message, finished, data, rows, store, undisturbed, caplog):
+    killed(message, data, store)
+    model = eigenfold.fit(data, store, **SETTINGS)
+    assert resumed(caplog) == STAGES[:finished]
+    assert_same_model(model, undisturbed, rows)
+    assert_tidy(store)
+
+
+def test_a_killed_solver_resumes_from_its_last_round(data, rows, store, caplog):
+    expected = eigenfold.fit(data, **SETTINGS, tolerance=1e-4)
+    rounds = [line for line in caplog.messages if line.startswith("pass ")]
+    caplog.clear()
+    killed("pass ", data, store, "--tolerance", 1e-4, count=2)
+    model = eigenfold.fit(data, store, **SETTINGS, tolerance=1e-4)
+    assert [line for line in caplog.messages if line.startswith("pass ")] == rounds[1:]
+    assert_same_model(model, expected, rows)
+
+
+def test_a_driver_killed_while_it_commits_leaves_one_version(data, rows, store, undisturbed):
+    killed("write: done", data, store, count=2)
+    assert_same_model(eigenfold.fit(data, store, **SETTINGS), undisturbed, rows)
+    assert_tidy(store)
+
+
+def test_a_stage_that_lost_a_file_is_done_again(data, rows, store, undisturbed, caplog):
+    interrupted("solve: started", data, store)
+    next(store.glob("scratch/*/graph-*/*.npy")).unlink()
+    model = eigenfold.fit(data, store, **SETTINGS)
+    assert resumed(caplog) == ("cells",)
+    assert_same_model(model, undisturbed, rows)
+
+
+def test_landmarks_that_a_power_cut_damaged_are_not_published(data, rows, store, undisturbed, caplog):
+    interrupted("write: started", data, store)
+    next(store.glob("versions/*/*/rows/c/0/0")).write_bytes(b"")
+    eigenfold.fit(data, store, **SETTINGS)
+    assert resumed(caplog) == STAGES[:4]
+    assert_same_model(eigenfold.load(store), undisturbed, rows)
+
+
+def test_nothing_is_resumed_for_other_rows_at_the_same_path(rows, tmp_path, store, caplog):
+    interrupted("solve: started", saved(rows, tmp_path / "rows.zarr"), store)
+    changed = saved(rows[::-1], tmp_path / "rows.zarr", overwrite=True)
+    model = eigenfold.fit(changed, store, **SETTINGS)
+    assert resumed(caplog) == ()
+    assert_same_model(model, eigenfold.fit(changed, **SETTINGS), rows)
+
+
+@pytest.mark.parametrize(("before", "after", "kept"), [("1GB", "2GB", 3), ("2GB", "1GB", 0)])
+def test_stages_are_resumed_if_their_blocks_fit_the_budget(before, after, kept, data, store, caplog):
+    interrupted("solve: started", data, store, memory=before)
+    eigenfold.fit(data, store, **SETTINGS, memory=after)
+    assert resumed(caplog) == STAGES[:kept]
+
+
+CHANGES = [{"alpha": 0.5}, {"method": "laplacian"}]
+
+
+@pytest.mark.parametrize("change", CHANGES, ids=str)
+def test_another_kernel_or_method_resumes_from_the_graph(change, data, rows, store, caplog):
+    interrupted("landmarks: started", data, store)
+    model = eigenfold.fit(data, store, **SETTINGS, **change)
+    assert resumed(caplog) == ("cells", "graph")
+    assert_same_model(model, eigenfold.fit(data, **SETTINGS, **change), rows)
+    assert_tidy(store)
+
+
+@pytest.mark.parametrize("change", CHANGES, ids=str)
+def test_another_kernel_or_method_takes_the_graph_of_the_current_version(change, data, store, caplog):
+    settings = SETTINGS | {"landmarks": "all"}
+    first = eigenfold.fit(data, store, **settings)
+    caplog.clear()
+    second = eigenfold.fit(data, store, **settings, **change, promote=True)
+    assert not [line for line in caplog.messages if line.startswith("probing")]
+    np.testing.assert_array_equal(np.asarray(second.neighbors()[0]), np.asarray(first.neighbors()[0]))
+    assert relative_rms(second.embedding, eigenfold.fit(data, **settings, **change).embedding) < 0.01
+
+
+def test_scratch_elsewhere_is_cleaned_and_other_files_there_stay(data, store, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (scratch / "notes.txt").touch()
+    interrupted("solve: started", data, store, scratch=str(scratch))
+    assert list(scratch.rglob("*.npy"))
+    eigenfold.fit(data, store, **SETTINGS, scratch=str(scratch))
+    assert [path.name for path in scratch.iterdir()] == ["notes.txt"]
+    assert_tidy(store)
+
+
+def test_the_same_fit_cannot_run_twice_at_once(data, rows, store, undisturbed):
+    def again():
+        with pytest.raises(ResourceError, match="already running"):
+            eigenfold.fit(data, store, **SETTINGS)
+
+    with at_message("kernel: started", again):
+        assert_same_model(eigenfold.fit(data, store, **SETTINGS), undisturbed, rows)
+
+
+@pytest.mark.parametrize(("stage", "finished"), [("graph", 1), ("write", 5)])
+def test_a_full_disk_is_one_clear_error_and_loses_nothing(
+    stage, finished, rows, tmp_path, store, undisturbed, undisturbed_store, caplog
+):
+    shutil.copytree(undisturbed_store, store)
+    fewer = saved(rows[:-500], tmp_path / "fewer.zarr")
+    done = with_fault("fill_the_disk", f"{stage}: started", "fit", fewer, store, *FLAGS)
+    assert done.returncode == 1
+    assert re.fullmatch(r"error: the disk of \S+ is full; .*", done.stderr.splitlines()[-1])
+    assert "Traceback" not in done.stderr
+    assert_same_model(eigenfold.load(store), undisturbed, rows)
+    model = eigenfold.fit(fewer, store, **SETTINGS)
+    assert resumed(caplog) == STAGES[:finished]
+    assert eigenfold.load(store).version == model.version != undisturbed.version
+    assert_tidy(store, versions=2)
