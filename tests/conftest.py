@@ -23,3 +23,11 @@ def real_data():
         return Path(folder) / name
 
     return find
+
+
+@pytest.fixture(scope="session")
+def contents():
+    """Every file under a folder with its bytes and its time, to show that nothing was written."""
+    return lambda folder: {
+        path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()
+    }

@@ -148,7 +148,7 @@ class Spectrum:
         return np.abs((1 - eigenvalues) / self.gaps[: len(eigenvalues)] - 1)
 
     def vector_errors(self, columns):
-        """Each column's relative distance from the span of the vectors whose 1 - λ is within 5% of its own."""
+        """Each column's relative distance from the span of the vectors with 1 - λ within 5% of its own."""
         errors = []
         for gap, column in zip(self.gaps, np.asarray(columns, float)[self.rows].T, strict=False):
             span = self.vectors[:, np.abs(self.gaps - gap) <= 0.05 * gap]

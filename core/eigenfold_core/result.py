@@ -35,12 +35,23 @@ class Projection:
         return self.status == RowStatus.OK
 
 
+def as_dense(data: ArrayLike) -> np.ndarray:
+    """np.asarray, but refusing what it would misread: it drops a mask, and wraps a sparse matrix."""
+    if type(data) is np.ndarray:
+        return data
+    if hasattr(data, "tocsr"):
+        raise InputError("the rows are a sparse matrix; pass dense rows, such as their principal components")
+    if np.ma.is_masked(data):
+        raise InputError("the rows have masked values; fill them or remove those rows")
+    try:
+        return np.asarray(data)
+    except ValueError:
+        raise InputError("the rows have different lengths; pass a (rows, features) matrix") from None
+
+
 def as_rows(points: ArrayLike) -> np.ndarray:
     """A two-dimensional numeric array from a matrix or from one point."""
-    try:
-        rows = np.asarray(points)
-    except ValueError:
-        raise InputError("the points have different lengths; pass rows of one width") from None
+    rows = as_dense(points)
     if rows.dtype.kind not in "fiub":
         raise InputError(f"points of type {rows.dtype} cannot be projected; pass floats or integers")
     if rows.ndim not in (1, 2):

@@ -32,11 +32,13 @@ def summary(manifest: "Manifest") -> dict[str, object]:
         "rows": f"{report.rows:,} x {manifest.input.features:,}"
         + (f", {copies:,} of them copies" if copies else ""),
     }
-    if report.recall is not None:
+    if report.recall is not None and report.n_pieces:
         fields["recall"] = f"{report.recall:.3f} of {report.n_neighbors} neighbours, measured on a sample"
-        joined = f", joined by {report.n_pieces - 1} weak links" if report.n_pieces and report.links else ""
-        islands = f"; {report.n_islands} small islands placed by projection" if report.n_islands else ""
-        fields["graph"] = f"{report.n_pieces} connected piece{'s' if report.links else ''}{joined}{islands}"
+        joined = f", joined by {_count(report.n_pieces - 1, 'weak link')}" if report.n_pieces > 1 else ""
+        islands = (
+            f"; {_count(report.n_islands, 'small island')} placed by projection" if report.n_islands else ""
+        )
+        fields["graph"] = f"{_count(report.n_pieces, 'connected piece')}{joined}{islands}"
     if report.bandwidth is not None:
         fields["bandwidth"] = f"{report.bandwidth:.4g}"
     first, last = manifest.eigenvalues[0], manifest.eigenvalues[settings.n_components - 1]
@@ -56,6 +58,10 @@ def summary(manifest: "Manifest") -> dict[str, object]:
     return fields
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 @contextmanager
 def progress() -> Iterator[None]:
     """Show the library's log: a live line per stage on a terminal, plain lines elsewhere."""
@@ -63,6 +69,7 @@ def progress() -> Iterator[None]:
     with ExitStack() as stack:
         handler = _LiveStages(stack) if sys.stderr.isatty() else logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        stack.callback(log.setLevel, log.level)
         log.setLevel(logging.INFO)
         log.addHandler(handler)
         stack.callback(log.removeHandler, handler)

@@ -26,7 +26,7 @@ class LinearProjector(Projector):
         variances = self.arrays["variances"]
         centred = prepared - self.arrays["mean"]
         scores = centred @ self.arrays["axes"]
-        squares = scores**2
-        left_out = np.maximum(np.einsum("ij,ij->i", centred, centred) - squares.sum(axis=1), 0)
-        distance = np.sqrt(squares @ (1 / variances[:-1]) + left_out / variances[-1])
+        centred -= scores @ self.arrays["axes"].T  # a difference of squared lengths would be mostly rounding
+        left_out = np.einsum("ij,ij->i", centred, centred)
+        distance = np.sqrt(scores**2 @ (1 / variances[:-1]) + left_out / variances[-1])
         return scores / self.prepare.scale, (distance / self.record.novelty_threshold).astype(np.float32)

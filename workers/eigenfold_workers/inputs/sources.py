@@ -13,6 +13,7 @@ import numpy as np
 from eigenfold_core.errors import InputError
 from eigenfold_core.grouping import starts_of
 from eigenfold_core.location import Location
+from eigenfold_core.result import as_dense
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
@@ -129,9 +130,20 @@ class DaskSource(Source):
     def _staged(self, runner: Runner) -> "Tiles":
         rows, columns = self._array.chunks
         tiles = Tiles(runner.scratch.table("input", starts_of(rows)), self, len(columns))
-        put = dask.delayed(tiles.put, pure=False)
-        runner.compute([put(chunk, *place) for place, chunk in np.ndenumerate(self._array.to_delayed())])
+        put, chunks = dask.delayed(_put_chunk, pure=False), np.ndenumerate(self._array.to_delayed())
+        runner.compute([put(tiles, chunk, (rows[i], columns[j]), i, j) for (i, j), chunk in chunks])
         return tiles
+
+
+def _put_chunk(tiles: "Tiles", chunk: Any, shape: tuple[int, int], down: int, across: int) -> None:
+    """Dask does not check that a computed chunk is what the array declares."""
+    values = as_dense(chunk)
+    if values.shape != shape:
+        raise InputError(
+            f"a chunk of the Dask array has shape {values.shape}, not the declared {shape}; "
+            "call its compute_chunk_sizes() first"
+        )
+    tiles.put(values, down, across)
 
 
 class Tiles(Source):

@@ -134,11 +134,12 @@ class ZarrSource(Source):
         """An absent chunk reads as the fill value, so it changes when the fill value does."""
         height, width = self._array.chunks
         fill = self._array.fill_value or self.dtype.type(0)
-        for down, across in np.argwhere(values[::height, ::width] == fill) * (height, width):
-            if (values[down : down + height, across : across + width] == fill).all():
+        is_fill = np.isnan if np.isnan(fill) else partial(np.equal, fill)
+        for down, across in np.argwhere(is_fill(values[::height, ::width])) * (height, width):
+            if is_fill(values[down : down + height, across : across + width]).all():
                 metadata = dataclasses.replace(self._array.metadata, fill_value=self.dtype.type(fill == 0))
                 refilled = zarr.Array(zarr.AsyncArray(metadata, self._array.store_path))  # type: ignore[type-var]
-                if refilled[top + down, left + across] != fill:
+                if not is_fill(refilled[top + down, left + across]):
                     raise InputError(
                         f"the chunk at row {top + down}, column {left + across} of {self.name or 'the input'} "
                         f"was never stored; write it, or pass --allow-missing-chunks if it really is all {fill}"

@@ -1,5 +1,7 @@
 """Principal component analysis, from the covariance matrix in float64. It needs no graph."""
 
+import math
+
 import numpy as np
 import scipy.linalg
 
@@ -19,6 +21,8 @@ from eigenfold_workers.solve.rounds import SPARE
 
 MAX_FEATURES = 16_384
 _NEGLIGIBLE = 1e-12  # of the largest variance: below this it is float32 rounding
+_GRADED = 1e-8  # a ratio of features' variances
+_WIDEST = 1e32  # leaves coordinates a factor of a million to either end of float32's range
 
 
 def needs(n_rows: int, n_features: int, settings: ModelSettings) -> Needs:
@@ -42,8 +46,6 @@ def landmarks(n_rows: int, n_features: int, settings: ModelSettings, budget: Bud
 
 def fit(job: Job) -> Fitted:
     runner, slabs, settings = job.runner, job.scan.slabs, job.settings
-    if job.scan.n_distinct == 1:
-        raise InputError("all rows are identical, so there is nothing to embed; check the input")
     prepare = Preparation.choose(job.scan.sample[:512], settings.metric)
     sample, n_rows = prepare(job.scan.sample[:4096])[0], slabs.source.n_rows
     count = min(settings.n_components + SPARE, n_rows - 1, sample.shape[1])
@@ -58,6 +60,7 @@ def fit(job: Job) -> Fitted:
             _principal_axes, moments, len(groups), n_rows, count
         )
         moments.drop()
+        _check_spread(variances[0], prepare.scale)
         floor, left_out = _NEGLIGIBLE * variances[0], (total - variances.sum()) / max(len(axes) - count, 1)
         arrays = {
             "mean": centre + offset,
@@ -97,6 +100,16 @@ def fit(job: Job) -> Fitted:
     )
 
 
+def _check_spread(variance: float, scale: float) -> None:
+    """`variance` is the largest, in prepared units."""
+    if variance <= 0:
+        raise InputError("all rows are identical, so there is nothing to embed; check the input")
+    if not 1 / _WIDEST < (deviation := math.sqrt(variance) / scale) < _WIDEST:
+        raise InputError(
+            f"the rows' spread of {deviation:.0e} does not suit float32 coordinates; rescale them"
+        )
+
+
 def _add_moments(
     group: int, numbers: np.ndarray, slabs: Slabs, prepare: Preparation, centre: np.ndarray, out: Table
 ) -> None:
@@ -119,11 +132,22 @@ def _principal_axes(
     for group in range(n_groups):
         covariance += moments.get(group, "squares")
     covariance /= n_rows - 1
-    variances, axes = scipy.linalg.eigh(covariance, subset_by_index=(len(offset) - count, len(offset) - 1))
-    variances, axes = variances[::-1], axes[:, ::-1]
+    variances, axes = _largest_eigenpairs(covariance, count)
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(count)])  # scikit-learn's signs
     residuals = np.linalg.norm(covariance @ axes - axes * variances, axis=0)
     return offset, variances, axes, float(np.trace(covariance)), residuals
+
+
+def _largest_eigenpairs(covariance: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where a feature dwarfs the others, only a full solve with the largest first keeps their digits."""
+    size, order = len(covariance), np.argsort(-covariance.diagonal())
+    is_graded = covariance.diagonal()[order[count - 1]] < _GRADED * covariance.diagonal().max()
+    values, vectors = scipy.linalg.eigh(
+        covariance[np.ix_(order, order)].T,  # in LAPACK's layout, so that it is not copied again
+        overwrite_a=True,
+        subset_by_index=None if is_graded else (size - count, size - 1),
+    )
+    return values[::-1][:count], vectors[:, ::-1][np.argsort(order), :count]
 
 
 def _score(
