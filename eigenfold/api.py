@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from eigenfold.model import Model
 from eigenfold_core.errors import InputError
 from eigenfold_core.location import Folder, PathLike
-from eigenfold_core.settings import ModelSettings, Settings
+from eigenfold_core.settings import Settings
 from eigenfold_core.store import Store
 
 if TYPE_CHECKING:
-    from eigenfold_workers.fitting import Outcome
+    from eigenfold_workers.gate import Outcome
     from eigenfold_workers.planning import Plan
 
 
@@ -64,12 +64,13 @@ def load(store: PathLike, version: str | None = None, verify: bool = True) -> Mo
 
 def refit_arguments(store: Store, data: Any, settings: dict[str, Any]) -> tuple[Any, Store, Settings]:
     """The fit that a re-fit is."""
-    if changed := sorted(settings.keys() & ModelSettings.model_fields.keys()):
-        raise InputError(f"a re-fit keeps the model's settings; use fit to change {', '.join(changed)}")
     manifest = store.open().manifest
+    stored = manifest.settings.model_dump()
+    checked = Settings.parse(stored | settings)
+    if changed := [name for name, value in stored.items() if getattr(checked, name) != value]:
+        raise InputError(f"a re-fit keeps the model's settings; use fit to change {', '.join(changed)}")
     if data is None and manifest.input.source is None:
         raise InputError("the current version was fitted on an array in memory; pass the data")
-    checked = Settings.parse(manifest.settings.model_dump() | settings)
     return manifest.input.source if data is None else data, store, checked
 
 

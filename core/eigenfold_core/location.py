@@ -11,7 +11,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
@@ -21,6 +21,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from eigenfold_core.errors import InputError, MissingError, ResourceError, StoreError
+from eigenfold_core.lease import busy, leased
 
 Bytes = bytes | memoryview
 PathLike = str | os.PathLike[str]
@@ -68,8 +69,8 @@ class Location(ABC):
         """Delete the folder `prefix`, if it exists."""
 
     def held(self) -> AbstractContextManager[None]:
-        """Hold a folder until the block ends or the process dies. Object stores have no such lock."""
-        return nullcontext()
+        """Hold a folder until the block ends or the process dies."""
+        return leased(self)
 
     def flush(self) -> None:  # noqa: B027  (an object store's writes are durable)
         """Make all that was written here survive a power cut, and delete what killed writers left."""
@@ -192,7 +193,7 @@ class Folder(Location):
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise ResourceError(f"a job is already running in {self}; wait for it to end") from None
+                raise busy(self) from None
             except OSError:
                 pass  # some cluster file systems have no locks
             yield

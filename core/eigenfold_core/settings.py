@@ -88,6 +88,9 @@ class GateSettings(Section):
         0.2, description="Most that served coordinates may move, relative to their spread."
     )
     promote: bool = Field(False, description="Serve the new version even if it would be held back.")
+    new_frame: bool = Field(
+        False, description="Do not align to the current version. Held back unless promoted."
+    )
 
 
 class Settings(GateSettings, RunSettings, ModelSettings):

@@ -60,6 +60,14 @@ class Version:
             for chunk in range(array.n_chunks):
                 array.read_chunk(chunk)
 
+    def check_complete(self) -> None:
+        """Check that every chunk exists, without reading any."""
+        stored = self.location.sizes()
+        for name in self.manifest.arrays:
+            array = self.array(name)
+            if any(f"{name}/{array.key(chunk)}" not in stored for chunk in range(array.n_chunks)):
+                raise DamagedError(f"part of {array.location} is missing; restore it, roll back or fit again")
+
 
 class Store:
     def __init__(self, where: PathLike | Location) -> None:
@@ -145,7 +153,9 @@ class Store:
         """Apply `change` to the latest state, again whenever another writer came first."""
         while True:
             before = self.pointer()
-            after = change(before).model_copy(update={"number": before.number + 1, "time": datetime.now(UTC)})
+            if (after := change(before)) == before:
+                return before
+            after = after.model_copy(update={"number": before.number + 1, "time": datetime.now(UTC)})
             if self.location.create(f"promotions/{after.number:010d}.json", after.model_dump_json().encode()):
                 return after
 

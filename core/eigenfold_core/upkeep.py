@@ -20,20 +20,11 @@ class Listed:
 
 def list_versions(store: Store) -> list[Listed]:
     """Oldest first."""
-    pointer, listed = store.pointer(), []
-    for name in store.names():
-        try:
-            state: State = "promoted" if name in pointer.servable else "held back"
-            listed.append(
-                Listed(name, "current" if name == pointer.current else state, store.open(name).manifest)
-            )
-        except MissingError:
-            listed.append(Listed(name, "unfinished", None))
-        except DamagedError:
-            listed.append(Listed(name, "damaged", None))
-    if not listed:
-        raise MissingError(f"{store} holds no versions; check the path, or run `eigenfold fit` first")
-    return listed
+    pointer = store.pointer()
+    names = sorted({*store.names(), *pointer.servable})
+    if not names:
+        raise _no_versions(store)
+    return [_listed(store, pointer, name) for name in names]
 
 
 def promote(store: Store, name: str) -> Pointer:
@@ -50,7 +41,12 @@ def roll_back(store: Store) -> Pointer:
             raise StoreError(
                 f"{store} has no earlier version to return to; `eigenfold versions` lists those it has"
             )
-        store.open(pointer.history[-2]).verify()
+        try:
+            store.open(earlier := pointer.history[-2]).verify()
+        except DamagedError:
+            raise DamagedError(
+                f"version {earlier}, the one before, is damaged; `eigenfold promote` serves another"
+            ) from None
         return pointer.model_copy(update={"history": pointer.history[:-1]})
 
     return store.update(change)
@@ -62,30 +58,82 @@ def prune(store: Store, keep: int, unfinished: bool = False) -> list[str]:
     Besides the current version, the `keep` that a rollback would reach first stay, and so do the
     `keep` newest that are newer than it. `unfinished` also deletes what killed fits left.
     """
+    scratch = store.location / SCRATCH
+    names, jobs = store.names(), scratch.children() if unfinished else []
+    if not names and not jobs:
+        raise _no_versions(store)
+    with ExitStack() as locks:
+        for job in jobs:
+            locks.enter_context((scratch / job).held())  # refuses while a fit is running
+
+        def change(pointer: Pointer) -> Pointer:
+            kept = _worth_keeping(store, pointer, keep)
+            listed = [_listed(store, pointer, name) for name in names]
+            doomed = [
+                v.name for v in listed if v.name not in kept and (unfinished or v.state != "unfinished")
+            ]
+            left = kept | (set(store.names()) - set(doomed))  # some may be newer than this prune
+            history, servable = ([n for n in of if n in left] for of in (pointer.history, pointer.servable))
+            remaining = pointer.model_copy(update={"history": history, "servable": servable})
+            return _dooming(store, remaining, doomed)
+
+        deleted = _delete_doomed(store, store.update(change))
+        for job in jobs:
+            scratch.clear(job)
+    scratch.remove_if_empty()
+    return deleted
+
+
+def discard_draft(store: Store, name: str) -> None:
+    """Delete an unfinished version. Should its writer be alive after all, it cannot promote it."""
 
     def change(pointer: Pointer) -> Pointer:
-        finished = [version.name for version in list_versions(store) if version.state != "unfinished"]
-        history = pointer.history[-1 - keep :]
-        newer = [
-            name for name in reversed(finished) if name > (pointer.current or "") and name not in history
-        ]
-        kept = {*history, *newer[:keep]}
-        doomed = {*finished, *(name for name in store.names() if name in pointer.pruned)} - kept
-        servable = [name for name in pointer.servable if name in kept]
-        return pointer.model_copy(update={"history": history, "servable": servable, "pruned": sorted(doomed)})
+        is_draft = name in store.names() and _listed(store, pointer, name).state == "unfinished"
+        return _dooming(store, pointer, [name]) if is_draft else pointer
 
-    with ExitStack() as locks:
-        scratch = store.location / SCRATCH
-        for job in scratch.children() if unfinished else []:
-            locks.enter_context((scratch / job).held())  # refuses while a fit is running
-        drafts = [
-            name for name in store.names() if unfinished and MANIFEST not in store.folder_of(name).children()
-        ]
-        # The pointer goes first, so that nobody can promote a version that is about to go.
-        doomed = sorted({*(store.update(change).pruned if store.names() or not unfinished else []), *drafts})
-        for name in doomed:
-            store.folder_of(name).remove(MANIFEST)
-            store.folder_of(name).clear()
-        if unfinished:
-            scratch.clear()
+    _delete_doomed(store, store.update(change))
+
+
+def _listed(store: Store, pointer: Pointer, name: str) -> Listed:
+    state: State = "promoted" if name in pointer.servable else "held back"
+    try:
+        return Listed(name, "current" if name == pointer.current else state, store.open(name).manifest)
+    except MissingError:
+        return Listed(name, "damaged" if name in pointer.servable else "unfinished", None)
+    except DamagedError:
+        return Listed(name, "damaged", None)
+
+
+def _worth_keeping(store: Store, pointer: Pointer, keep: int) -> set[str]:
+    finished = [name for name in store.names() if _listed(store, pointer, name).state != "unfinished"]
+    if pointer.current is None:  # perhaps a copy that lacks the promotions
+        return set(finished)
+    try:
+        store.open(pointer.current).check_complete()
+    except (DamagedError, MissingError):
+        if store.pointer() != pointer:  # another prune came first, so this change will be made again
+            return set()
+        raise DamagedError(
+            f"the current version, {pointer.current}, is damaged; roll back before deleting any other"
+        ) from None
+    history = pointer.history[-1 - keep :]
+    others = [name for name in reversed(finished) if name not in history and name not in pointer.pruned]
+    return {*history, *[name for name in others if name > pointer.current][:keep]}
+
+
+def _dooming(store: Store, pointer: Pointer, names: list[str]) -> Pointer:
+    """The pointer names what is about to go, and for as long as any of it is left, so nobody promotes it."""
+    doomed = {*pointer.pruned, *names}
+    return pointer.model_copy(update={"pruned": [name for name in store.names() if name in doomed]})
+
+
+def _delete_doomed(store: Store, pointer: Pointer) -> list[str]:
+    doomed = [name for name in store.names() if name in pointer.pruned]
+    for name in doomed:
+        store.folder_of(name).remove(MANIFEST)
+        store.folder_of(name).clear()
     return doomed
+
+
+def _no_versions(store: Store) -> MissingError:
+    return MissingError(f"{store} holds no versions; check the path, or run `eigenfold fit` first")

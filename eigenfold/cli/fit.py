@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from eigenfold_core.store import Store
 
 NOT_PROMOTED = 3  # the exit code of a fit that ran but did not pass
+_YEAR = 365 * 24 * 3600
 
 
 @flags_of(Settings)
@@ -47,6 +48,9 @@ def refit(
     every: Annotated[
         str | None, typer.Option(metavar="TIME", help="Repeat at this interval, such as 24h.")
     ] = None,
+    keep: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="After each re-fit, run `prune --keep N`.")
+    ] = None,
     config: Config = None,
     json: Json = False,
     **flags: Any,
@@ -54,15 +58,23 @@ def refit(
     """Fit today's rows with the current version's settings, keeping the coordinates where they are."""
     from eigenfold.api import refit_arguments
     from eigenfold_core.store import Store
+    from eigenfold_core.upkeep import prune
 
-    settings, interval = given(flags, config), _seconds(every) if every else None
-    arguments = refit_arguments(Store(store), data, settings)
+    settings, interval = given(flags, config), None if every is None else _seconds(every)
+
+    def once() -> bool:
+        is_served = _fit_and_print(*refit_arguments(Store(store), data, settings), json)
+        for name in [] if keep is None else prune(Store(store), keep):
+            print(f"deleted {name}", file=sys.stderr)
+        return is_served
+
     if interval is None:
-        raise typer.Exit(0 if _fit_and_print(*arguments, json) else NOT_PROMOTED)
+        raise typer.Exit(0 if once() else NOT_PROMOTED)
+    refit_arguments(Store(store), data, settings)  # a wrong command is not worth repeating
     while True:
         started = time.monotonic()
         try:
-            _fit_and_print(*refit_arguments(Store(store), data, settings), json)
+            once()
         except EigenfoldError as error:  # one bad night must not end the schedule
             print(f"error: {error}", file=sys.stderr)
         sys.stdout.flush()
@@ -76,8 +88,8 @@ def _seconds(text: str) -> float:
         seconds = float(parse_timedelta(text))
     except (ValueError, KeyError, IndexError):
         seconds = 0
-    if seconds < 1 or not text[0].isdigit():
-        raise InputError(f"every cannot be {text!r}: give a time of a second or more, such as 30m or 24h")
+    if not (1 <= seconds <= _YEAR and text[0].isdigit() and text[-1].isalpha()):
+        raise InputError(f"every cannot be {text!r}: give from 1s to 365d with its unit, such as 30m or 24h")
     return seconds
 
 
@@ -90,9 +102,9 @@ def _fit_and_print(data: str, store: "Store", settings: Settings, json: bool) ->
     manifest = outcome.version.manifest
     if json:
         state = {"promoted": not outcome.held_back, "unchanged": outcome.unchanged}
-        print_json(state | manifest.model_dump(exclude={"arrays"}))
+        print_json(state | {"held_back": outcome.held_back} | manifest.model_dump(exclude={"arrays"}))
     elif outcome.unchanged:
-        print(f"The input is unchanged, so version {manifest.version} stays current.")
+        print(f"The input is unchanged, so version {manifest.version} was not fitted again.")
     else:
         print_fields(summary(manifest))
     if outcome.held_back:
@@ -110,10 +122,11 @@ def _print_plan(data: str, store: "Store", settings: Settings, json: bool) -> No
     if json:
         print_json(plan)
         return
+    least = readable(plan.least_memory_bytes)
     print_fields(
         {
             "rows": f"{plan.rows:,} x {plan.features:,}",
-            "memory": f"{readable(plan.memory_bytes)}; the least that would do is {readable(plan.least_memory_bytes)}",
+            "memory": f"{readable(plan.memory_bytes)}; the least that would do is {least}",
             "tasks at once": plan.tasks_at_once,
             "scratch": f"up to {readable(plan.scratch_bytes)}",
             "store": f"{readable(plan.store_bytes)}"

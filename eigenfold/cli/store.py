@@ -76,7 +76,7 @@ def prune(
     ] = 3,
     unfinished: Annotated[
         bool,
-        typer.Option("--unfinished", help="Also delete what killed fits left. On S3, only while none runs."),
+        typer.Option("--unfinished", help="Also delete what killed fits left."),
     ] = False,
     json: Json = False,
 ) -> None:

@@ -97,7 +97,9 @@ def test_graph_and_eigenvectors_are_the_same_with_node_ids_past_31_bits(first, r
         graph = build_graph(runner, moved, settings, known, extent, None)
         graph.lists = refine(runner, moved.table, graph.lists, False)
         walk = build_walk(runner, moved, graph, 1, None, False, settings.n_neighbors)
-        pairs = solve(runner, Journal(Scratch(runner.scratch.location / str(first))), moved, walk, settings, None)
+        pairs = solve(
+            runner, Journal(Scratch(runner.scratch.location / str(first))), moved, walk, settings, None
+        )
         assert walk.links
         return whole(graph.lists, "lists") - np.uint64(first), whole(pairs.vectors, "vectors")
 
@@ -116,4 +118,6 @@ def test_rows_past_31_bits_are_taken_and_gathered(first, dtype, runner):
     for block, part in enumerate(np.split(ids + first, 2)):
         wanted.put(block, ids=part.astype(dtype))
     np.testing.assert_array_equal(source.take("values", whole(wanted, "ids")), values[ids])
-    np.testing.assert_array_equal(whole(gather(runner, source, "values", wanted, "ids"), "values"), values[ids])
+    np.testing.assert_array_equal(
+        whole(gather(runner, source, "values", wanted, "ids"), "values"), values[ids]
+    )

@@ -36,7 +36,9 @@ def test_memory_does_not_follow_the_chunking(layout, tall, tmp_path, store):
     assert assert_fit_keeps_least_budget(data, store, method="pca", n_components=2) < 2 * tall.nbytes
     assert peak_memory("project", store, data, tmp_path / "out", "--memory", "600MB") <= 600e6
     projected = zarr.open_group(tmp_path / "out", mode="r")["coordinates"][:]
-    np.testing.assert_allclose(projected[::997], eigenfold.load(store).project(tall[::997]).coordinates, atol=1e-4)
+    np.testing.assert_allclose(
+        projected[::997], eigenfold.load(store).project(tall[::997]).coordinates, atol=1e-4
+    )
 
 
 def mostly_copies():

@@ -30,7 +30,9 @@ def large_machine(monkeypatch):
 
 
 def test_a_plan_reads_no_rows_and_writes_nothing(tmp_path, store):
-    done = command("fit", declared(tmp_path / "x", (100_000, 64)), store, "--plan", "--json", "--memory", "1GB")
+    done = command(
+        "fit", declared(tmp_path / "x", (100_000, 64)), store, "--plan", "--json", "--memory", "1GB"
+    )
     plan = json.loads(done.stdout)
     assert (plan["rows"], plan["features"], plan["memory_bytes"]) == (100_000, 64, 10**9)
     assert plan["scratch_bytes"] > 100_000 * 64 * 4

@@ -1,7 +1,6 @@
 """The one fit, whatever the input, the method and the machines."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import xxhash
@@ -9,13 +8,15 @@ from pydantic import BaseModel
 
 from eigenfold_core.alignment import ANCHORS, shared_anchors
 from eigenfold_core.errors import DamagedError, InputError, StoreError
-from eigenfold_core.location import Location, locate
+from eigenfold_core.location import Folder, Location, locate
 from eigenfold_core.settings import Settings
-from eigenfold_core.store import MANIFEST, SCRATCH, Pointer, Store, Version
+from eigenfold_core.store import MANIFEST, SCRATCH, Store, Version
+from eigenfold_core.upkeep import discard_draft
 from eigenfold_workers.draft import Draft
 from eigenfold_workers.execution.journal import Journal
 from eigenfold_workers.execution.runner import log
 from eigenfold_workers.execution.session import Session
+from eigenfold_workers.gate import Outcome, Served, earlier_refusal, is_same_fit, offer
 from eigenfold_workers.inputs import Source, open_source
 from eigenfold_workers.inputs.scan import Scan, scan
 from eigenfold_workers.methods import METHODS
@@ -24,18 +25,6 @@ from eigenfold_workers.planning import Plan, check_disks, make_plan
 from eigenfold_workers.publishing import finish
 
 _WORTH_REUSING = 0.5  # share of rows in common with the current version
-
-
-@dataclass(frozen=True)
-class Outcome:
-    version: Version
-    held_back: list[str]  # why it is not the current version
-    unchanged: bool = False  # the current version already was this fit
-
-    @property
-    def why_held_back(self) -> str:
-        name, reasons = self.version.name, "; ".join(self.held_back)
-        return f"version {name} is stored but not served, as {reasons}. To serve it: eigenfold promote STORE {name}"
 
 
 class DraftName(BaseModel):
@@ -57,26 +46,24 @@ def run_fit(data: Any, store: Store, settings: Settings) -> Outcome:
     with Session(settings) as session:
         plan, budget = make_plan(session, source, settings)
         check_disks(plan, store.location, scratch)
-        current = _current_version(store)
         runner = session.runner(budget, scratch, store.location, source.reachability_check())
-        journal, draft = Journal(runner.scratch), None
+        journal, served, draft = Journal(runner.scratch), Served.by(store), None
         try:
             with journal.timed("scan"):
                 scanned = scan(runner, source, needs_direction=settings.metric == "cosine")
             journal.basis = [scanned.fingerprint, source.n_features]
             journal.task_bytes = budget.task_bytes
-            previous = _usable_version(current, scanned)
-            if previous and (previous.manifest.input.fingerprint, previous.manifest.settings) == (
-                scanned.fingerprint,
-                settings.model,
-            ):
+            previous = _usable_version(served.version, scanned)
+            if previous and is_same_fit(previous, scanned.fingerprint, settings):
                 outcome = Outcome(previous, [], unchanged=True)
+            elif refusal := earlier_refusal(store, served, scanned.fingerprint, settings):
+                outcome = refusal
             else:
-                name = _draft_name(journal, store, settings)
+                name = _draft_name(journal, store, settings, may_continue=isinstance(scratch, Folder))
                 draft = Draft(store.folder_of(name))
                 job = Job(runner, journal, scanned, settings.model, draft, previous)
-                manifest = finish(job, METHODS[settings.method].fit(job), name, current, settings)
-                outcome = _offer(store, store.commit(manifest), current, settings.promote)
+                manifest = finish(job, METHODS[settings.method].fit(job), name, served, settings)
+                outcome = offer(store, store.commit(manifest), served, settings.promote)
         except InputError:
             runner.close()
             if draft:
@@ -94,11 +81,6 @@ def _scratch_for(source: Source, store: Store, settings: Settings) -> Location:
     return (locate(settings.scratch) if settings.scratch else store.location / SCRATCH) / f"fit-{job}"
 
 
-def _current_version(store: Store) -> Version | None:
-    name = store.pointer().current
-    return store.open(name) if name else None
-
-
 def _usable_version(current: Version | None, scanned: Scan) -> Version | None:
     """The current version, if it is whole and was fitted on much the same rows."""
     if current is None or current.manifest.input.features != scanned.sample.shape[1]:
@@ -113,38 +95,20 @@ def _usable_version(current: Version | None, scanned: Scan) -> Version | None:
     return current
 
 
-def _draft_name(journal: Journal, store: Store, settings: Settings) -> str:
-    """The draft that a killed run of this command began, or else a new one."""
-    begun, same = journal.recall_any("draft", DraftName), journal.recall("draft", DraftName, settings.model)
-    if begun:
-        keys = store.folder_of(begun.name).sizes()
-        if same and keys and MANIFEST not in keys:
-            return same.name
-        if MANIFEST not in keys:
-            store.folder_of(begun.name).clear()
+def _draft_name(journal: Journal, store: Store, settings: Settings, may_continue: bool) -> str:
+    """The draft that a killed run of this command began, or else a new one.
+
+    Only a folder's lock proves that run dead, and a version must never have two writers.
+    """
+    if begun := journal.recall_any("draft", DraftName):
+        if may_continue and journal.recall("draft", DraftName, settings.model):
+            keys = store.folder_of(begun.name).sizes()
+            if keys and MANIFEST not in keys and begun.name not in store.pointer().pruned:
+                return begun.name
+        discard_draft(store, begun.name)
     draft = DraftName(name=store.new_name())
     journal.record("draft", settings.model, draft)
     return draft.name
-
-
-def _offer(store: Store, version: Version, current: Version | None, always: bool) -> Outcome:
-    """Promote the version, unless it failed a check or the one it was aligned to is no longer current."""
-    if version.manifest.report.held_back and not always:
-        return Outcome(version, version.manifest.report.held_back)
-
-    def check(pointer: Pointer) -> None:
-        if pointer.current != (current and current.name) and not always:
-            raise _OvertakenError(pointer.current)
-
-    try:
-        store.promote(version.name, only_if=check)
-    except _OvertakenError as winner:
-        return Outcome(version, [f"version {winner} was promoted while it was being fitted"])
-    return Outcome(version, [])
-
-
-class _OvertakenError(Exception):
-    pass
 
 
 def _clean_up(scratch: Location, store: Store) -> None:

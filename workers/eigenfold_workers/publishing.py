@@ -6,26 +6,25 @@ import numpy as np
 
 from eigenfold_core.alignment import ANCHORS, FRAME, Alignment
 from eigenfold_core.arrays import StoredArray, write_group
-from eigenfold_core.errors import StoreError
+from eigenfold_core.errors import DamagedError
 from eigenfold_core.manifest import InputRecord, Manifest, ProjectorRecord, Report
 from eigenfold_core.projectors import PROJECTOR, build_projector, load_projector
 from eigenfold_core.settings import Metric, ModelSettings, Settings
 from eigenfold_core.store import Version
 from eigenfold_workers.draft import Draft, chunk_rows
 from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.gate import Served, failed_checks
 from eigenfold_workers.methods.base import Fitted, Job
 
 # With these unchanged, two fits estimate the same coordinates and can be aligned.
 _MEANING = {"method", "n_components", "n_neighbors", "metric", "bandwidth", "alpha", "t"}
-_PROJECTION_ERROR_GROWTH = 1.5
-_PROJECTION_ERROR_ALWAYS_FINE = 0.05
 
 
-def finish(job: Job, fitted: Fitted, name: str, current: Version | None, settings: Settings) -> Manifest:
+def finish(job: Job, fitted: Fitted, name: str, served: Served, settings: Settings) -> Manifest:
     """Write what the version still lacks, and return its manifest."""
     draft, source = job.draft, job.scan.slabs.source
     with job.journal.timed("align"):
-        alignment, held_back = _align(job, fitted, current)
+        alignment, held_back = _align(job, fitted, served, settings.new_frame)
     with job.journal.timed("write"):
         draft.write(PROJECTOR, rotation=alignment.rotation, offset=alignment.offset)
         draft.write("", factors=np.array(fitted.factors))
@@ -36,8 +35,8 @@ def finish(job: Job, fitted: Fitted, name: str, current: Version | None, setting
             write_group(draft.location / group)
 
     report = Report(rows=source.n_rows, drift=alignment.drift, seconds=job.journal.seconds, **fitted.report)
-    if current and alignment.drift:
-        held_back = _failed_checks(report, current.manifest.report, settings.max_drift)
+    if served.version and alignment.drift:
+        held_back = failed_checks(report, served.version.manifest.report, settings.max_drift)
     return Manifest(
         version=name,
         created=datetime.now(UTC),
@@ -55,22 +54,26 @@ def finish(job: Job, fitted: Fitted, name: str, current: Version | None, setting
     )
 
 
-def _align(job: Job, fitted: Fitted, current: Version | None) -> tuple[Alignment, list[str]]:
+def _align(job: Job, fitted: Fitted, served: Served, new_frame: bool) -> tuple[Alignment, list[str]]:
     """The alignment, and why there is none although a version is being served."""
     hashes, anchors = job.scan.sample_hashes[:ANCHORS], job.scan.sample[:ANCHORS]
     own_frame = Alignment.first(hashes, len(fitted.factors), job.settings.n_components)
-    if current is None:
-        return own_frame, []
+    if (current := served.version) is None:
+        return own_frame, [served.fault] if served.fault else []
+    if new_frame:
+        return own_frame, ["it starts a new frame, which moves all coordinates"]
     if changed := _changes(job.settings, anchors.shape[1], current.manifest):
-        return own_frame, [f"its coordinates mean something else than those served: {changed} changed"]
+        return own_frame, [f"its coordinates mean something other than those served: {changed} changed"]
     try:
-        served = job.runner.one(_served_coordinates, current, anchors)
-    except StoreError as error:
-        return own_frame, [f"it cannot be aligned to the current version: {error}"]
+        wanted = job.runner.one(_served_coordinates, current, anchors)
+    except DamagedError:
+        return own_frame, [f"the current version, {current.name}, is too damaged to align to"]
+    if not np.isfinite(wanted).all():
+        return own_frame, ["some of its rows are too large for the current version to place"]
     raw = job.runner.one(
         _raw_coordinates, job.draft, fitted.projector, job.settings.metric, len(fitted.factors), anchors
     )
-    return Alignment.to(current, hashes, raw, served), []
+    return Alignment.to(current, hashes, raw, wanted), []
 
 
 def _changes(settings: ModelSettings, n_features: int, current: Manifest) -> str:
@@ -87,21 +90,6 @@ def _raw_coordinates(
 ) -> np.ndarray:
     arrays = draft.read(PROJECTOR) | {"rotation": np.eye(count), "offset": np.zeros(count)}
     return build_projector(record, arrays, metric).project(anchors).coordinates.astype(np.float64)
-
-
-def _failed_checks(report: Report, current: Report, max_drift: float) -> list[str]:
-    """Recall and convergence need no check here: a fit that misses them stops before this."""
-    failed = []
-    if report.drift and report.drift.after > max_drift:
-        failed.append(
-            f"its coordinates moved by {report.drift.after:.1%}, more than max_drift = {max_drift:.0%}"
-        )
-    allowed = max(_PROJECTION_ERROR_GROWTH * current.projection_error, _PROJECTION_ERROR_ALWAYS_FINE)
-    if report.projection_error > allowed:
-        failed.append(
-            f"its projection error rose from {current.projection_error:.1%} to {report.projection_error:.1%}"
-        )
-    return failed
 
 
 def _write_coordinates(job: Job, fitted: Fitted, alignment: Alignment) -> None:

@@ -52,7 +52,10 @@ def list_probes(
             for r in range(min(TILE, stop - done)):
                 row = askers[done + r]
                 for c in range(0, length, PANEL):
-                    hits = at_most(load(bounds, r, c, PANEL) - bounds[r, 0], load(bounds, TILE + 1, c, PANEL) * reach[row])
+                    hits = at_most(
+                        load(bounds, r, c, PANEL) - bounds[r, 0],
+                        load(bounds, TILE + 1, c, PANEL) * reach[row],
+                    )
                     while hits:
                         out[count, 0], out[count, 1] = row, shortlists[group, c + lowest_bit(hits)]
                         hits &= hits - 1
@@ -63,7 +66,9 @@ def list_probes(
 
 @kernel
 def list_second_neighbors(
-    lists: np.ndarray, own: np.ndarray, slots: np.ndarray,
+    lists: np.ndarray,
+    own: np.ndarray,
+    slots: np.ndarray,
     their_lists: np.ndarray,
     seen: np.ndarray,
     out: np.ndarray,

@@ -142,7 +142,9 @@ def _start_lists(block: int, nodes: Nodes, width: int, previous: PreviousGraph |
         out.put(block, lists=empty_lists(stop - start, width))
 
 
-def _search_own_cells(block: int, nodes: Table, layout: Table, manhattan: bool, started: Table, lists: Table, radii: Table) -> int:
+def _search_own_cells(
+    block: int, nodes: Table, layout: Table, manhattan: bool, started: Table, lists: Table, radii: Table
+) -> int:
     """Rows whose lists are not full search their own cell, which gives them a radius. Returns how many."""
     cells, found = Cells.read(layout), started.for_update(block, "lists")
     active, mine = found[:, -1] == EMPTY, cells.within(*nodes.span(block))

@@ -111,7 +111,9 @@ class Probing:
             done = int(starts[0])
             while done < starts[-1]:
                 pairs = np.empty((_PROBES_AT_ONCE + TILE * length, 2), np.int32)
-                done, found = list_probes(residents.values, askers, starts, reach, centres, near, gaps, *buffers, done, pairs)
+                done, found = list_probes(
+                    residents.values, askers, starts, reach, centres, near, gaps, *buffers, done, pairs
+                )
                 yield pairs[:found]
 
     def _host(

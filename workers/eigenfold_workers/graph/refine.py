@@ -24,12 +24,23 @@ def refine(runner: Runner, nodes: Table, lists: Table, manhattan: bool, gaps_onl
     pairs = runner.budget.rows_within(2 * _BYTES_PER_PAIR)
     if runner.scratch.is_mapped:
         pairs = min(pairs, 1 << 22)  # more at once only saves downloads
-    runner.map(_refine_block, nodes.blocks, nodes=nodes, lists=lists, manhattan=manhattan, gaps_only=gaps_only, most=pairs, out=refined)
+    runner.map(
+        _refine_block,
+        nodes.blocks,
+        nodes=nodes,
+        lists=lists,
+        manhattan=manhattan,
+        gaps_only=gaps_only,
+        most=pairs,
+        out=refined,
+    )
     lists.drop()
     return refined
 
 
-def _refine_block(block: int, nodes: Table, lists: Table, manhattan: bool, gaps_only: bool, most: int, out: Table) -> None:
+def _refine_block(
+    block: int, nodes: Table, lists: Table, manhattan: bool, gaps_only: bool, most: int, out: Table
+) -> None:
     rows, improved = nodes.get(block, "rows"), np.array(lists.get(block, "lists"))
     asking, through = np.arange(len(rows)), improved.shape[1]
     if gaps_only:
@@ -49,6 +60,8 @@ def _refine_block(block: int, nodes: Table, lists: Table, manhattan: bool, gaps_
         order, cuts = group_by(nodes.block_of(pairs[:, 1]), len(nodes.blocks))
         for other in np.flatnonzero(np.diff(cuts)).tolist():
             theirs = pairs.take(order[cuts[other] : cuts[other + 1]], axis=0)
-            improve_with_pairs(queries, part, theirs, nodes.get(other, "rows"), nodes.starts[other], manhattan)
+            improve_with_pairs(
+                queries, part, theirs, nodes.get(other, "rows"), nodes.starts[other], manhattan
+            )
         improved[some] = part
     out.put(block, lists=improved)

@@ -1,0 +1,20 @@
+"""Compile the kernels by running small fits, so that no server or worker has to when it starts."""
+
+import tempfile
+
+import numpy as np
+
+import eigenfold
+
+rng = np.random.default_rng(0)
+for dtype in (np.float32, np.float64):
+    # Enough rows and dimensions for the approximate search and its refinement.
+    rows = rng.normal(size=(12_000, 16)).astype(dtype)
+    with tempfile.TemporaryDirectory() as store:
+        eigenfold.fit(rows[200:], store, n_components=2, landmarks=2000, workers=2)
+        eigenfold.refit(store, rows[:-200], promote=True, workers=2).project(rows[:2])
+    for method in ("diffusion", "pca"):
+        eigenfold.fit(rows[:1000], method=method, n_components=2).project(rows[:2])
+
+# A thin manifold, which the solver takes in float64.
+eigenfold.fit(np.linspace(0, 1, 40_000)[:, None] ** [1, 2], n_components=2)
