@@ -2,8 +2,10 @@
 ARG PYTHON_VERSION=3.11
 
 FROM python:${PYTHON_VERSION}-slim AS build
+# Such as [anndata,tables], for inputs other than Zarr and .npy.
+ARG EXTRAS=""
 COPY . /source
-RUN python -m venv /opt/eigenfold && /opt/eigenfold/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/eigenfold && /opt/eigenfold/bin/pip install --no-cache-dir "/source${EXTRAS}"
 
 FROM python:${PYTHON_VERSION}-slim
 # Compiled kernels are cached by CPU type, so the image names one that all its hosts can run:

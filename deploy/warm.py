@@ -3,6 +3,7 @@
 import tempfile
 
 import numpy as np
+from scipy import sparse
 
 import eigenfold
 
@@ -15,6 +16,8 @@ for dtype in (np.float32, np.float64):
         eigenfold.refit(store, rows[:-200], promote=True, workers=2).project(rows[:2])
     for method in ("diffusion", "pca"):
         eigenfold.fit(rows[:1000], method=method, n_components=2).project(rows[:2])
+    eigenfold.fit(sparse.csr_array(rows[:500]), method="isomap", n_components=2)
+eigenfold.fit(rows[:100], method="mds", metric="manhattan", n_components=2)
 
 # A thin manifold, which the solver takes in float64.
 eigenfold.fit(np.linspace(0, 1, 40_000)[:, None] ** [1, 2], n_components=2)

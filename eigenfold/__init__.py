@@ -4,40 +4,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from eigenfold.api import HeldBackWarning, fit, load, plan, refit
+    from eigenfold.api import HeldBackWarning, diagnose, fit, load, plan, refit
+    from eigenfold.estimators import (
+        PCA,
+        TSNE,
+        UMAP,
+        ClassicalMDS,
+        DiffusionMap,
+        Isomap,
+        KernelPCA,
+        LaplacianEigenmap,
+        LocallyLinearEmbedding,
+        SpectralClustering,
+    )
     from eigenfold.model import Model
     from eigenfold_core.errors import EigenfoldError
     from eigenfold_core.result import Projection, RowStatus
     from eigenfold_service.client import AsyncClient, Client
 
-__all__ = [
-    "AsyncClient",
-    "Client",
-    "EigenfoldError",
-    "HeldBackWarning",
-    "Model",
-    "Projection",
-    "RowStatus",
-    "fit",
-    "load",
-    "plan",
-    "refit",
-]
-
 # Imported on first use, so that a client loads neither Dask nor numba.
-_HOMES = {
-    "AsyncClient": "eigenfold_service.client",
-    "Client": "eigenfold_service.client",
-    "EigenfoldError": "eigenfold_core.errors",
-    "HeldBackWarning": "eigenfold.api",
-    "Model": "eigenfold.model",
-    "Projection": "eigenfold_core.result",
-    "RowStatus": "eigenfold_core.result",
-    "fit": "eigenfold.api",
-    "load": "eigenfold.api",
-    "plan": "eigenfold.api",
-    "refit": "eigenfold.api",
+_NAMES = {
+    "eigenfold.api": "HeldBackWarning diagnose fit load plan refit",
+    "eigenfold.estimators": "ClassicalMDS DiffusionMap Isomap KernelPCA LaplacianEigenmap "
+    "LocallyLinearEmbedding PCA SpectralClustering TSNE UMAP",
+    "eigenfold.model": "Model",
+    "eigenfold_core.errors": "EigenfoldError",
+    "eigenfold_core.result": "Projection RowStatus",
+    "eigenfold_service.client": "AsyncClient Client",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

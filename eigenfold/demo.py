@@ -47,7 +47,7 @@ def run(folder: Path, n_rows: int) -> None:
         new = client.project(rows[n_rows:])
         took = time.perf_counter() - started
     print(
-        f"3. Served it on {server.address} and projected {_NEW_ROWS} new points over gRPC in {1000 * took:.1f} ms."
+        f"3. Served it on {server.address}.\n   Projected {_NEW_ROWS} new points over gRPC in {took:.3f} s."
     )
     print(f"   {new.is_novel.sum()} of them were flagged as novel (novelty over 1).")
     print(f"   A point far off the roll got a novelty of {stray.novelty[0]:.0f}.")

@@ -1,16 +1,19 @@
 """A fitted model: one version of a store."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from eigenfold_core.errors import InputError
+from eigenfold_core.extras import optional
+from eigenfold_core.location import Folder, PathLike, locate
 from eigenfold_core.manifest import Manifest, Report
 from eigenfold_core.projectors import PROJECTOR, Projector, load_projector
-from eigenfold_core.result import Projection
-from eigenfold_core.settings import ModelSettings
+from eigenfold_core.result import Projection, named_rows
+from eigenfold_core.settings import SPECTRAL, ModelSettings
 from eigenfold_core.store import Version
 
 if TYPE_CHECKING:
@@ -45,7 +48,7 @@ class Model:
 
     @property
     def eigenvalues(self) -> np.ndarray:
-        """Largest first, the trivial one left out. For PCA, the variances."""
+        """Largest first, the trivial one left out. For methods that keep distances, the variances."""
         return np.array(self.manifest.eigenvalues[: self.settings.n_components])
 
     @property
@@ -66,9 +69,26 @@ class Model:
     @property
     def transform(self) -> tuple[np.ndarray, np.ndarray]:
         """R and b, with embedding = raw_embedding @ R + b."""
-        return self._version.array(PROJECTOR + "rotation").read(), self._version.array(
-            PROJECTOR + "offset"
-        ).read()
+        rotation, offset = (self._version.array(PROJECTOR + name).read() for name in ("rotation", "offset"))
+        return rotation, offset
+
+    @property
+    def clusters(self) -> "dask.array.Array":
+        """(rows,): each row's spectral cluster."""
+        if not self.settings.clusters:
+            raise InputError("this model has no clusters; fit it with clusters = N")
+        return self._lazy("clusters")
+
+    @property
+    def row_ids(self) -> "dask.array.Array | None":
+        """(rows,) strings, if the input named its rows."""
+        from eigenfold_workers.views import lazy_ids
+
+        return lazy_ids(self._version) if "ids" in self.manifest.arrays else None
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return self._projector.feature_names
 
     def neighbors(self) -> tuple["dask.array.Array", "dask.array.Array"]:
         """Each row's neighbours as input row numbers, nearest first, and their distances.
@@ -76,17 +96,92 @@ class Model:
         The row itself and its copies are left out, and a neighbour with copies is named by the first.
         Under cosine, a distance is that between unit vectors.
         """
-        from eigenfold_workers.views import lazy_neighbors
+        from eigenfold_workers.views import GRAPH, lazy_neighbors
 
-        if self.report.n_neighbors is None:
+        if GRAPH + "lists" not in self.manifest.arrays:
             raise InputError(
-                f"a {self.settings.method} model has no neighbour graph; fit a diffusion map for one"
+                f"this {self.settings.method} model has no neighbour graph; fit a diffusion map for one"
             )
         return lazy_neighbors(self._version)
 
-    def project(self, points: ArrayLike) -> Projection:
-        """Coordinates and novelty for one point or a matrix of rows."""
-        return self._projector.project(points)
+    def project(self, points: Any, t: float | None = None) -> Projection:
+        """Coordinates and novelty for one point or many, at the fit's diffusion time or at `t`.
+
+        The columns of a DataFrame or of AnnData are matched by name.
+        """
+        rows, names = named_rows(points)
+        return self._projector.asked(names, t).project(rows)
+
+    def reconstruct(self, coordinates: ArrayLike) -> np.ndarray:
+        """(rows, features): the way back, by an affine fit to the landmarks nearest in the embedding."""
+        return self._projector.reconstruct(coordinates)
+
+    def jacobian(self, points: Any) -> np.ndarray:
+        """(rows, n_components, features): the derivatives of `project`, as collective variables need."""
+        rows, names = named_rows(points)
+        return self._projector.asked(names).jacobian(rows)
+
+    def pseudotime(self, root: int | str | Sequence[int]) -> "dask.array.Array":
+        """(rows,), 0 to 1: the diffusion distance over all times from a row, an id or some rows' mean."""
+        if self.settings.method not in SPECTRAL:
+            raise InputError(f"a {self.settings.method} model has no pseudotime; fit a diffusion map for one")
+        multiscale = self.eigenvectors * (self.eigenvalues / np.maximum(1 - self.eigenvalues, 1e-15))
+        distances = ((multiscale - multiscale[self._rows_named(root)].mean(axis=0).compute()) ** 2).sum(
+            axis=1
+        ) ** 0.5
+        return distances / distances.max().compute()
+
+    def export(self, output: PathLike) -> None:
+        """Write the embedding, with ids and clusters, to a new .zarr, .npy, .parquet or .csv."""
+        from eigenfold_workers.views import export
+
+        export(self._version, locate(output))
+
+    def write_back(self, anndata: Any, overwrite: bool = False) -> list[str]:
+        """Add the results to the fitted AnnData, in memory or at a path, as scanpy expects them."""
+        from eigenfold.single_cell import annotate
+
+        return annotate(self, anndata, overwrite)
+
+    def plot(self, color: Any = None, components: Sequence[int] | None = None, ax: Any = None) -> Any:
+        """Draw two components, counted from 1, and return the matplotlib axes.
+
+        `color` is a value for each row, or names a column of the input or an array on disk.
+        """
+        from eigenfold import plots
+        from eigenfold_workers.views import column_of
+
+        ax = ax or optional("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+        color = "cluster" if color is None and self.settings.clusters else color
+        colors = None if color is None else column_of(self._version, color)
+        label = color if isinstance(color, str) else ""
+        plots.draw_embedding(
+            ax, self._version, components or plots.telling_components(self.manifest), colors, label
+        )
+        return ax
+
+    def _repr_html_(self) -> str:
+        from eigenfold.page import notebook_view
+
+        return notebook_view(self.manifest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A model in a temporary folder travels with its files, since scikit-learn pickles estimators."""
+        location = self._version.location
+        if not (isinstance(location, Folder) and location.owner):
+            return Model, (self._version,)
+        return _from_files, ({key: bytes(location.read(key)) for key in location.sizes()}, self.manifest)
+
+    def _rows_named(self, root: int | str | Sequence[int]) -> np.ndarray:
+        if isinstance(root, str):
+            ids = self.row_ids
+            rows = np.empty(0, int) if ids is None else np.flatnonzero(np.asarray(ids) == root)
+        else:
+            rows = np.atleast_1d(root)
+            rows = np.flatnonzero(rows) if rows.dtype == bool and len(rows) == self.report.rows else rows
+        if not (len(rows) and rows.dtype.kind in "iu" and 0 <= rows.min() <= rows.max() < self.report.rows):
+            raise InputError(f"the root must be a row id, or row numbers from 0 to {self.report.rows - 1}")
+        return rows
 
     @cached_property
     def _projector(self) -> Projector:
@@ -96,3 +191,10 @@ class Model:
         from eigenfold_workers.views import lazy_array
 
         return lazy_array(self._version.array(name))
+
+
+def _from_files(files: dict[str, bytes], manifest: Manifest) -> Model:
+    folder = Folder.temporary()
+    for key, data in files.items():
+        folder.write(key, data)
+    return Model(Version(folder, manifest))

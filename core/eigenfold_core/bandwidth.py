@@ -12,10 +12,11 @@ _COVER = 2.5  # the graph reaches this many s, where the kernel is 0.002
 def choose_global_bandwidth(distances: np.ndarray, k: int, holds_all: bool) -> tuple[float, int]:
     """s and the new k, from sampled rows' sorted distances to their nearest (or to all) other rows.
 
-    s is wide enough for 95% of the rows to have k neighbours within it. Where covering that would
+    s is wide enough for 95% of the rows to have 2 k neighbours within it; with fewer, the
+    noise of sampling bends the coordinates where rows are sparse. Where covering that would
     take more than MAX_NEIGHBORS, s is narrowed until it does not.
     """
-    bandwidth = float(np.quantile(distances[:, k - 1], 0.95))
+    bandwidth = float(np.quantile(distances[:, min(2 * k, distances.shape[1]) - 1], 0.95))
     if not holds_all:
         bandwidth = min(bandwidth, float(np.quantile(distances[:, -1], 0.01)) / _COVER)
     stranded = np.mean(distances[:, 1] > _COVER * bandwidth) if bandwidth > 0 else 1

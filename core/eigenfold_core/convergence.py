@@ -45,11 +45,11 @@ def estimate(
     gaps = np.maximum(above - theta, CLUSTER * theta)
     squares = np.maximum(np.diag(ritz.squares)[wanted] - values[wanted] ** 2, 0)
     resolution = max(resolution, above)
-    gain = stiffening * np.maximum(values[wanted] - corrected[wanted] - _ROUNDING * above, 0)
+    # The coarse level sees the nearest vector outside the block at `stiffening` times its value.
+    understatement = np.maximum((stiffening * above - theta) / gaps, stiffening)
+    gain = understatement * np.maximum(values[wanted] - corrected[wanted] - _ROUNDING * above, 0)
     rough = np.maximum(resolution - theta, gaps)
     excess = np.minimum(gain + squares / rough, squares / gaps)
     outside = np.sqrt(np.minimum(gain / gaps + squares / rough**2, squares / gaps**2))
-    errors = outside + excess / (
-        CLUSTER * theta
-    )  # and mixing with the block's vectors just beyond the cluster
+    errors = outside + excess / (CLUSTER * theta)  # the last is mixing within the block
     return Estimate(np.sqrt(squares), errors, gaps, above, resolution)

@@ -4,7 +4,8 @@ import numpy as np
 
 from eigenfold_core.kernels import rows as kernels
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.distances import all_squares, workspace
+from eigenfold_core.kernels.distances import EUCLIDEAN, all_squares, exact_squares, workspace
+from eigenfold_core.result import Matrix, is_sparse
 
 _SQUARES_AT_ONCE = 1 << 18  # fits the second-level cache
 
@@ -32,9 +33,13 @@ def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return order[is_new], ranks
 
 
-def hash_rows(rows: np.ndarray) -> np.ndarray:
-    hashes = np.empty(len(rows), np.uint64)
-    kernels.hash_rows(read_only(rows), hashes)
+def hash_rows(rows: Matrix) -> np.ndarray:
+    hashes = np.empty(rows.shape[0], np.uint64)
+    if is_sparse(rows):
+        indptr, columns, values = map(read_only, (rows.indptr, rows.indices, rows.data))
+        kernels.hash_sparse_rows(indptr, columns, values, rows.shape[1], hashes)
+    else:
+        kernels.hash_rows(read_only(rows), hashes)
     return hashes
 
 
@@ -45,10 +50,13 @@ def scramble(values: np.ndarray, seed: int) -> np.ndarray:
     return bits
 
 
-def squares_between(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Squared euclidean distances, to within rounding of the centres' spread."""
+def squares_between(rows: np.ndarray, centres: np.ndarray, form: int = EUCLIDEAN) -> np.ndarray:
+    """Squared distances; euclidean ones to within rounding of the centres' spread."""
     squares = np.empty((len(rows), len(centres)), np.float32)
-    all_squares(read_only(rows), read_only(centres), workspace(*centres.shape), squares)
+    if form == EUCLIDEAN:
+        all_squares(read_only(rows), read_only(centres), workspace(*centres.shape), squares)
+    else:
+        exact_squares(read_only(rows), read_only(centres), form, squares)
     return squares
 
 

@@ -297,7 +297,9 @@ class Bucket(Location):
     def children(self, prefix: str = "") -> list[str]:
         with self._connected("list") as (store, root):
             found = store.list_with_delimiter(root + prefix or None)
-        paths = [*found["common_prefixes"], *(item["path"] for item in found["objects"])]
+            # Some servers go on listing a prefix for a while after its last object is gone.
+            folders = [path for path in found["common_prefixes"] if any(store.list(path, chunk_size=1))]
+        paths = [*folders, *(item["path"] for item in found["objects"])]
         return sorted(path.rpartition("/")[2] for path in paths)
 
     def remove(self, key: str) -> None:

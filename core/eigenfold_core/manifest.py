@@ -35,16 +35,27 @@ class LinearRecord(Record):
     novelty_threshold: float
 
 
-class NystromRecord(Record):
-    kind: Literal["nystrom"] = "nystrom"
+class GramRecord(Record):
+    kind: Literal["gram"] = "gram"
+    novelty_threshold: float
+    bandwidth: float  # in prepared units; 0 means classical scaling
+
+
+NeighborKind = Literal["nystrom", "barycentric", "geodesic", "median"]
+
+
+class NeighborRecord(Record):
+    kind: NeighborKind
     novelty_threshold: float
     n_neighbors: int
     bandwidth: float  # in prepared units; 0 means adaptive
+    mutual: bool
+    t: float
     beam: int  # width of the landmark search; 0 means exact
     doubtful: float  # novelty, before calibration, above which the search takes a second look
 
 
-ProjectorRecord = Annotated[LinearRecord | NystromRecord, Field(discriminator="kind")]
+ProjectorRecord = Annotated[LinearRecord | GramRecord | NeighborRecord, Field(discriminator="kind")]
 
 
 class Piece(Record):
@@ -73,6 +84,20 @@ class Drift(Record):
     backfill: bool  # whether coordinates stored downstream should be computed again
 
 
+class Quality(Record):
+    """How faithful the embedding is, on a sample of rows. Components count from 1."""
+
+    sample: int  # rows
+    trustworthiness: float  # 1 if rows that are near in the embedding are near in the input
+    continuity: float  # 1 if rows that are near in the input are near in the embedding
+    pca_trustworthiness: float  # of as many principal components
+    pca_continuity: float
+    dimension: float  # intrinsic, at the sample's spacing
+    shuffled_dimension: float  # the same once each feature is shuffled, which leaves no structure
+    harmonics: list[int]  # components that are functions of earlier ones
+    localised: list[int]  # components that sit on a few rows
+
+
 class Report(Record):
     """What the fit measured. A field is None where the method has no such stage."""
 
@@ -92,6 +117,10 @@ class Report(Record):
     errors: list[float]  # estimated relative error of each component
     landmarks: int | None = None
     projection_error: float = 0  # relative RMS, on fitted rows; on other than landmarks where there are such
+    gaps: list[float] = []  # relative, from each component's eigenvalue to the next
+    residual_variance: list[float] = []  # of the geodesic distances, with 1, 2, ... components
+    cluster_sizes: list[int] = []
+    quality: Quality | None = None
     drift: Drift | None = None
     held_back: list[str] = []  # why the version was not promoted
     seconds: dict[str, float] = {}  # by stage

@@ -1,16 +1,41 @@
 """Every setting of a fit, defined once for Python keywords, command-line flags and TOML files."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from eigenfold_core.errors import InputError
 
 MAX_COMPONENTS = 256
 MAX_NEIGHBORS = 512
 
-Metric = Literal["euclidean", "cosine", "manhattan"]
+Method = Literal[
+    "diffusion", "laplacian", "isomap", "lle", "ltsa", "pca", "mds", "kernel-pca", "tsne", "umap"
+]
+Metric = Literal[
+    "euclidean", "cosine", "correlation", "periodic", "manhattan", "jaccard", "hamming", "precomputed"
+]
+SPECTRAL, LOCALLY_LINEAR, PICTURES = ("diffusion", "laplacian"), ("lle", "ltsa"), ("tsne", "umap")
+EUCLIDEAN_METRICS = ("euclidean", "cosine", "correlation", "periodic")  # once their rows are encoded
 Positive = Annotated[float, Field(gt=0)]
+
+
+def _choices(kind: Any) -> str:
+    *names, last = get_args(kind)
+    return f"{', '.join(names)} or {last}"
+
+
+def _split_at_commas(names: Any) -> Any:
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
 
 
 class Section(BaseModel):
@@ -32,15 +57,47 @@ class Section(BaseModel):
             raise InputError(f"{name} cannot be {problems[0]['input']!r}: {', or '.join(wanted)}") from None
 
 
-class ModelSettings(Section):
+class InputSettings(Section):
+    """Which columns of a table are not features."""
+
+    id_column: str | None = Field(None, description="The column of a table that names its rows.")
+    skip_columns: Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)] | None = Field(
+        None, description="Columns of a table that are not features, with commas between."
+    )
+
+
+class SpaceSettings(InputSettings):
+    """What decides the distance between two rows."""
+
+    metric: Metric = Field("euclidean", description=f"{_choices(Metric)}.")
+    standardize: bool = Field(False, description="Give each feature mean 0 and variance 1 first.")
+    pca: int | None = Field(
+        None, ge=1, le=MAX_COMPONENTS, description="Reduce the rows to this many principal components first."
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="Seed of every random choice.")
+
+    @model_validator(mode="after")
+    def _suits_metric(self) -> Self:
+        if self.pca and self.metric not in EUCLIDEAN_METRICS:
+            raise ValueError(f"pca has no {self.metric} form; use metric euclidean or cosine")
+        if self.standardize and self.metric in ("periodic", "jaccard", "hamming", "precomputed"):
+            raise ValueError(f"standardize would change the meaning of {self.metric}; leave it out")
+        return self
+
+
+class ModelSettings(SpaceSettings):
     """What decides the result. Stored with each version."""
 
-    method: Literal["diffusion", "laplacian", "pca"] = Field(
-        "diffusion", description="diffusion, laplacian or pca."
+    method: Method = Field("diffusion", description=f"{_choices(Method)}.")
+    n_components: int = Field(
+        16, ge=1, le=MAX_COMPONENTS, description="Coordinates per row; 2 for lle, ltsa, tsne and umap."
     )
-    n_components: int = Field(16, ge=1, le=MAX_COMPONENTS, description="Coordinates per row.")
-    n_neighbors: int = Field(15, ge=2, le=MAX_NEIGHBORS, description="Neighbours per row, itself excluded.")
-    metric: Metric = Field("euclidean", description="euclidean, cosine or manhattan.")
+    n_neighbors: int = Field(
+        15, ge=2, le=MAX_NEIGHBORS, description="Neighbours per row, itself excluded; or auto."
+    )
+    edges: Literal["union", "mutual"] = Field(
+        "union", description="union, or mutual to prune the edges that only one end asks for."
+    )
     bandwidth: Literal["adaptive", "global"] | Positive = Field(
         "adaptive", description="Kernel width: adaptive (per row), global (chosen from the data) or a number."
     )
@@ -56,14 +113,40 @@ class ModelSettings(Section):
     )
     recall: float = Field(0.98, ge=0.5, le=1, description="Share of true neighbours the graph must hold.")
     solver: Literal["randomized", "lanczos"] = Field("randomized", description="randomized or lanczos.")
-    tolerance: float = Field(0.008, ge=1e-6, le=0.1, description="Relative error allowed in an eigenvector.")
+    tolerance: float = Field(0.007, ge=1e-6, le=0.1, description="Relative error allowed in an eigenvector.")
     max_passes: PositiveInt = Field(5000, description="Passes over the graph before the solver gives up.")
-    seed: int = Field(0, ge=0, lt=2**32, description="Seed of every random choice.")
+    perplexity: float = Field(
+        30, ge=1, le=MAX_NEIGHBORS // 3, description="Of tsne; it takes 3 times as many neighbours."
+    )
+    min_dist: float = Field(0.1, ge=0, le=1, description="Of umap: how closely it may pack rows.")
+    clusters: int | None = Field(None, ge=1, le=MAX_COMPONENTS, description="Spectral clusters to find.")
+    weights: str | None = Field(
+        None, description="A weight for each row: a column of the input, or a .npy or Zarr array."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_components(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return (
+            {"n_components": 2, **values} if values.get("method") in (*LOCALLY_LINEAR, *PICTURES) else values
+        )
 
     @model_validator(mode="after")
     def _compatible(self) -> Self:
-        if self.metric == "manhattan" and self.method == "pca":
-            raise ValueError("pca has no manhattan form; use metric euclidean or cosine")
+        for setting, is_set, methods in (
+            ("clusters", self.clusters, SPECTRAL),
+            ("weights", self.weights, SPECTRAL),
+            ("edges mutual", self.edges == "mutual", (*SPECTRAL, "isomap")),
+            ("metric precomputed", self.metric == "precomputed", ("mds", "kernel-pca")),
+        ):
+            if is_set and self.method not in methods:
+                raise ValueError(f"{self.method} cannot use {setting}; use method {' or '.join(methods)}")
+        if self.clusters and self.clusters > self.n_components + 1:
+            raise ValueError(f"{self.clusters} clusters need n_components of at least {self.clusters - 1}")
+        if self.method in ("pca", *LOCALLY_LINEAR) and self.metric not in EUCLIDEAN_METRICS:
+            raise ValueError(f"{self.method} has no {self.metric} form; use metric euclidean or cosine")
+        if self.method == "pca" and self.pca:
+            raise ValueError("method pca needs no pca in front; set n_components instead")
         if self.metric == "manhattan" and self.knn == "cells":
             raise ValueError("the cells builder has no manhattan form; use knn nndescent")
         return self
@@ -99,3 +182,15 @@ class Settings(GateSettings, RunSettings, ModelSettings):
     @property
     def model(self) -> ModelSettings:
         return ModelSettings(**self.model_dump(include=set(ModelSettings.model_fields)))
+
+
+class ProjectSettings(RunSettings, InputSettings):
+    """All that `eigenfold project` accepts."""
+
+    t: float | None = Field(None, ge=0, description="Diffusion time. By default, the fit's.")
+
+
+class DiagnoseSettings(RunSettings, SpaceSettings):
+    """All that `diagnose` accepts."""
+
+    n_neighbors: int = Field(15, ge=2, le=128, description="The neighbour count to look for faults at.")

@@ -94,7 +94,7 @@ class Store:
 
     def open(self, name: str | None = None) -> Version:
         """The named version, promoted or not; by default the current one."""
-        name = name or self.pointer().current
+        name = self.pointer().current if name is None else name
         if name is None:
             raise MissingError(f"{self} has no current version; check the path, or run `eigenfold fit` first")
         location = self.folder_of(name)

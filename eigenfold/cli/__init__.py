@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from eigenfold.cli import demo, fit, project, serve, store
+from eigenfold.cli import demo, fit, project, serve, store, trust
 from eigenfold_core.errors import ConvergenceError, EigenfoldError
 
 app = typer.Typer(
@@ -15,7 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(demo.demo, fit.fit, fit.refit, project.project, serve.serve),
+    *(demo.demo, trust.diagnose, fit.fit, fit.refit, trust.report, serve.serve),
+    *(project.project, project.export, project.reconstruct),
     *(store.inspect, store.versions, store.promote, store.rollback, store.prune),
 ):
     app.command()(command)

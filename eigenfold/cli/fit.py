@@ -30,9 +30,11 @@ def fit(
     **flags: Any,
 ) -> None:
     """Embed the rows of INPUT, and store the model as a new version in STORE."""
-    settings = Settings.parse(given(flags, config))
+    from eigenfold.api import settled
     from eigenfold_core.store import Store
 
+    with progress():
+        settings = settled(data, given(flags, config))
     if plan:
         _print_plan(data, Store(store), settings, json)
     elif not _fit_and_print(data, Store(store), settings, json):
@@ -86,7 +88,7 @@ def _seconds(text: str) -> float:
 
     try:
         seconds = float(parse_timedelta(text))
-    except (ValueError, KeyError, IndexError):
+    except (ValueError, KeyError, IndexError, OverflowError):
         seconds = 0
     if not (1 <= seconds <= _YEAR and text[0].isdigit() and text[-1].isalpha()):
         raise InputError(f"every cannot be {text!r}: give from 1s to 365d with its unit, such as 30m or 24h")

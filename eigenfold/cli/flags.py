@@ -15,7 +15,9 @@ from eigenfold_core.errors import InputError
 Command = TypeVar("Command", bound=Callable[..., None])
 
 StorePath = Annotated[str, typer.Argument(metavar="STORE", help="Folder or URL of the store.")]
-InputPath = Annotated[str, typer.Argument(metavar="INPUT", help="Path or URL of a Zarr array of rows.")]
+InputPath = Annotated[
+    str, typer.Argument(metavar="INPUT", help="Zarr (path or URL), AnnData, .npy, Parquet or CSV.")
+]
 VersionName = Annotated[
     str | None, typer.Option("--version", metavar="NAME", help="By default, the current one.")
 ]
@@ -27,7 +29,8 @@ Config = Annotated[
 _METAVARS = {
     **dict.fromkeys(("listen", "metrics", "scheduler"), "ADDRESS"),
     **dict.fromkeys(("memory", "max_message"), "SIZE"),
-    **dict.fromkeys(("method", "metric", "knn", "solver"), "NAME"),
+    **dict.fromkeys(("method", "metric", "knn", "solver", "edges"), "NAME"),
+    **dict.fromkeys(("id_column", "skip_columns", "weights"), "COLUMN"),
     "scratch": "PATH",
 }
 
@@ -57,8 +60,12 @@ def given(flags: dict[str, Any], config: Path | None = None) -> dict[str, Any]:
         raise InputError(f"{config} is not TOML in UTF-8: {error}") from None
 
 
+def flag_name(setting: str) -> str:
+    return "--" + setting.removeprefix("n_").replace("_", "-")
+
+
 def _flag(name: str, field: FieldInfo) -> Parameter:
-    spelling = "--" + name.removeprefix("n_").replace("_", "-")
+    spelling = flag_name(name)
     if field.annotation is bool:
         annotation: Any = Annotated[bool, typer.Option(spelling, help=field.description)]
         return Parameter(name, Parameter.KEYWORD_ONLY, default=False, annotation=annotation)

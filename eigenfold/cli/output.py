@@ -23,7 +23,9 @@ def print_fields(fields: Mapping[str, object]) -> None:
         print(f"{name:<{width}}  {value}")
 
 
-def summary(manifest: "Manifest") -> dict[str, object]:
+def summary(manifest: "Manifest", judged: bool = True) -> dict[str, object]:
+    from eigenfold.verdict import verdict_of
+
     report, settings, drift = manifest.report, manifest.settings, manifest.report.drift
     copies = report.rows - (report.distinct_rows or report.rows)
     fields: dict[str, object] = {
@@ -34,7 +36,7 @@ def summary(manifest: "Manifest") -> dict[str, object]:
     }
     if report.recall is not None and report.n_pieces:
         fields["recall"] = f"{report.recall:.3f} of {report.n_neighbors} neighbours, measured on a sample"
-        joined = f", joined by {_count(report.n_pieces - 1, 'weak link')}" if report.n_pieces > 1 else ""
+        joined = f", joined by {_count(report.n_pieces - 1, 'weak link')}" if report.links else ""
         islands = (
             f"; {_count(report.n_islands, 'small island')} placed by projection" if report.n_islands else ""
         )
@@ -44,9 +46,12 @@ def summary(manifest: "Manifest") -> dict[str, object]:
     first, last = manifest.eigenvalues[0], manifest.eigenvalues[settings.n_components - 1]
     fields["components"] = f"{settings.n_components}, eigenvalues {first:.9g} to {last:.9g}"
     how = f"{report.solver}, {report.passes} passes" if report.passes else report.solver
-    fields["residuals"] = (
-        f"at most {max(report.residuals):.1e}, for an error of {max(report.errors):.2%} ({how})"
-    )
+    if report.residuals:
+        fields["residuals"] = (
+            f"at most {max(report.residuals):.1e}, for an error of {max(report.errors):.2%} ({how})"
+        )
+    if report.cluster_sizes:
+        fields["clusters"] = ", ".join(f"{size:,}" for size in report.cluster_sizes) + " rows"
     landmarks = f" with {report.landmarks:,} landmarks" if report.landmarks else ""
     fields["projection error"] = f"{report.projection_error:.2%}{landmarks}"
     if drift:
@@ -55,6 +60,9 @@ def summary(manifest: "Manifest") -> dict[str, object]:
         fields["back-fill"] = f"{advice}: they are up to {drift.since_backfill:.1%} off"
     stages = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in report.seconds.items())
     fields["time"] = f"{sum(report.seconds.values()):.1f} s ({stages})"
+    if judged:
+        verdict = verdict_of(manifest)
+        fields["verdict"] = " ".join([verdict.headline, *verdict.cautions])
     return fields
 
 

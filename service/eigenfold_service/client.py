@@ -6,20 +6,22 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Genera
 from typing import Any, Self
 
 import grpc
+import numpy as np
 from numpy.typing import ArrayLike
 
-from eigenfold_core.result import Projection, as_rows
+from eigenfold_core.result import Projection, as_rows, joined, named_rows
 from eigenfold_service.connection import (
     PIECES_IN_FLIGHT,
     Connection,
     ModelInfo,
     batch_request,
     batch_requests,
+    reconstruct_requests,
     stream_request,
 )
 from eigenfold_service.errors import ServiceError
 from eigenfold_service.v1 import embedder_pb2 as pb
-from eigenfold_service.wire import joined, unpack_projection
+from eigenfold_service.wire import unpack_projection, unpack_rows
 
 __all__ = ["AsyncClient", "Client", "ModelInfo", "ServiceError"]
 
@@ -45,17 +47,19 @@ class Client(Connection):
                 self._stub.GetModel(pb.GetModelRequest(version=version), **self._call_options)
             )
 
-    def project(self, points: ArrayLike, version: str | None = None) -> Projection:
+    def project(self, points: Any, version: str | None = None, t: float | None = None) -> Projection:
         """Coordinates for one point or a matrix of any size, all from one version."""
-        rows = as_rows(points)
+        rows, names = named_rows(points)
         with self._explained():
-            if self._fits_one_request(rows):
-                response = self._stub.ProjectBatch(batch_request(rows, version), **self._call_options)
+            if self._fits_one_request(rows, names):
+                response = self._stub.ProjectBatch(
+                    batch_request(rows, version, names, t), **self._call_options
+                )
                 return unpack_projection(response.projection)
             calls: deque[Any] = deque()
             responses = []
             try:
-                for request in batch_requests(rows, self.model(version)):
+                for request in batch_requests(rows, names, self.model(version), t):
                     if len(calls) == PIECES_IN_FLIGHT:
                         responses.append(calls.popleft().result())
                     calls.append(self._stub.ProjectBatch.future(request, **self._call_options))
@@ -65,7 +69,17 @@ class Client(Connection):
                     call.cancel()
         return joined([unpack_projection(response.projection) for response in responses])
 
-    def stream(self, items: Iterable[ArrayLike], version: str | None = None) -> Generator[Projection]:
+    def reconstruct(self, coordinates: ArrayLike, version: str | None = None) -> np.ndarray:
+        """Rows that would be given these coordinates, if the server allows it."""
+        requests = reconstruct_requests(as_rows(coordinates), self.model(version))
+        with self._explained():
+            return np.vstack(
+                [unpack_rows(self._stub.Reconstruct(r, **self._call_options).rows) for r in requests]
+            )
+
+    def stream(
+        self, items: Iterable[ArrayLike], version: str | None = None, t: float | None = None
+    ) -> Generator[Projection]:
         """One projection for each item (a point or a small matrix), in order.
 
         Items are taken on another thread, ahead of the answers, as fast as the server reads them.
@@ -75,7 +89,7 @@ class Client(Connection):
         def requests() -> Iterator[pb.ProjectStreamRequest]:
             try:
                 for points in items:
-                    yield stream_request(points, version)
+                    yield stream_request(points, version, t)
             except Exception as error:  # gRPC would log it and drop the answers still to come
                 failures.append(error)
 
@@ -109,12 +123,14 @@ class AsyncClient(Connection):
             call = self._stub.GetModel(pb.GetModelRequest(version=version), **self._call_options)
             return self._model_from(await call)
 
-    async def project(self, points: ArrayLike, version: str | None = None) -> Projection:
+    async def project(self, points: Any, version: str | None = None, t: float | None = None) -> Projection:
         """Coordinates for one point or a matrix of any size, all from one version."""
-        rows = as_rows(points)
-        whole = self._fits_one_request(rows)
+        rows, names = named_rows(points)
+        whole = self._fits_one_request(rows, names)
         requests = (
-            [batch_request(rows, version)] if whole else batch_requests(rows, await self.model(version))
+            [batch_request(rows, version, names, t)]
+            if whole
+            else batch_requests(rows, names, await self.model(version), t)
         )
         calls: deque[Any] = deque()
         responses = []
@@ -130,8 +146,18 @@ class AsyncClient(Connection):
                 call.cancel()
         return joined([unpack_projection(response.projection) for response in responses])
 
+    async def reconstruct(self, coordinates: ArrayLike, version: str | None = None) -> np.ndarray:
+        """Rows that would be given these coordinates, if the server allows it."""
+        requests = reconstruct_requests(as_rows(coordinates), await self.model(version))
+        with self._explained():
+            responses = [await self._stub.Reconstruct(request, **self._call_options) for request in requests]
+        return np.vstack([unpack_rows(response.rows) for response in responses])
+
     async def stream(
-        self, items: Iterable[ArrayLike] | AsyncIterable[ArrayLike], version: str | None = None
+        self,
+        items: Iterable[ArrayLike] | AsyncIterable[ArrayLike],
+        version: str | None = None,
+        t: float | None = None,
     ) -> AsyncGenerator[Projection]:
         """One projection for each item (a point or a small matrix), in order."""
         call = self._stub.ProjectStream(metadata=self._metadata)
@@ -139,7 +165,7 @@ class AsyncClient(Connection):
         async def send() -> None:
             try:
                 async for points in _asynchronous(items):
-                    await call.write(stream_request(points, version))
+                    await call.write(stream_request(points, version, t))
             finally:
                 await call.done_writing()
 

@@ -10,10 +10,9 @@ from typing import Any
 
 import grpc
 import numpy as np
-from numpy.typing import ArrayLike
 
 from eigenfold_core.errors import InputError
-from eigenfold_core.result import Projection, as_rows
+from eigenfold_core.result import Matrix, Projection, named_rows
 from eigenfold_service import wire
 from eigenfold_service.addresses import is_loopback
 from eigenfold_service.credentials import TOKEN_VARIABLE, PathLike, bearer, read_authority, read_identity
@@ -26,7 +25,9 @@ _PIECE_ROWS, _PIECE_BYTES = 2048, 4 << 20
 _ENVELOPE_BYTES = 256  # all of a request but its values
 
 _RETRIES = {
-    "name": [{"service": wire.SERVICE, "method": method} for method in ("ProjectBatch", "GetModel")],
+    "name": [
+        {"service": wire.SERVICE, "method": method} for method in ("ProjectBatch", "Reconstruct", "GetModel")
+    ],
     "retryPolicy": {
         "maxAttempts": 5,
         "initialBackoff": "0.1s",
@@ -63,18 +64,21 @@ class ModelInfo:
     servable_versions: list[str]
     max_rows: int
     max_message_bytes: int
+    feature_names: list[str]
+    n_clusters: int
 
     @classmethod
     def unpack(cls, message: pb.GetModelResponse) -> "ModelInfo":
         fields = {name: getattr(message, name) for name in cls.__dataclass_fields__}
         fields["created"] = datetime.fromisoformat(message.created)
-        fields["eigenvalues"] = list(message.eigenvalues)
-        fields["servable_versions"] = list(message.servable_versions)
+        fields |= {name: list(fields[name]) for name in ("eigenvalues", "servable_versions", "feature_names")}
         return cls(**fields)
 
-    def piece_rows(self, rows: np.ndarray) -> int:
+    def piece_rows(self, rows: Matrix, names: list[str] | None = None) -> int:
         """How many of `rows` to send in one request."""
-        room = min(_PIECE_BYTES, self.max_message_bytes - _ENVELOPE_BYTES)
+        room = min(_PIECE_BYTES, self.max_message_bytes - _ENVELOPE_BYTES) - sum(
+            len(n.encode()) + 4 for n in names or ()
+        )
         row_bytes = max(1, rows.shape[1]) * wire.wire_dtype(rows).itemsize
         return max(1, min(_PIECE_ROWS, self.max_rows, room // row_bytes))
 
@@ -125,8 +129,8 @@ class Connection:
             self._channel = self._grpc.insecure_channel(address, options)
         self._stub = EmbedderStub(self._channel)
 
-    def _fits_one_request(self, rows: np.ndarray) -> bool:
-        return self._limits is not None and len(rows) <= self._limits.piece_rows(rows)
+    def _fits_one_request(self, rows: Matrix, names: list[str] | None) -> bool:
+        return self._limits is not None and rows.shape[0] <= self._limits.piece_rows(rows, names)
 
     def _model_from(self, response: pb.GetModelResponse) -> ModelInfo:
         self._limits = ModelInfo.unpack(response)
@@ -146,16 +150,29 @@ class Connection:
             raise error_for(error.code(), error.details(), self.address) from None
 
 
-def batch_request(rows: np.ndarray, version: str | None) -> pb.ProjectBatchRequest:
-    return pb.ProjectBatchRequest(rows=wire.pack_rows(rows), version=version)
+def batch_request(
+    rows: Matrix, version: str | None, names: list[str] | None = None, t: float | None = None
+) -> pb.ProjectBatchRequest:
+    return pb.ProjectBatchRequest(rows=wire.pack_rows(rows, names), version=version, t=t)
 
 
-def batch_requests(rows: np.ndarray, model: ModelInfo) -> Iterator[pb.ProjectBatchRequest]:
+def batch_requests(
+    rows: Matrix, names: list[str] | None, model: ModelInfo, t: float | None
+) -> Iterator[pb.ProjectBatchRequest]:
     """Requests within the server's limits. All name one version, so a swap cannot split the answer."""
-    size = model.piece_rows(rows)
-    for start in range(0, max(len(rows), 1), size):
-        yield batch_request(rows[start : start + size], model.version)
+    size = model.piece_rows(rows, names)
+    for start in range(0, max(rows.shape[0], 1), size):
+        yield batch_request(rows[start : start + size], model.version, names, t)
 
 
-def stream_request(points: ArrayLike, version: str | None) -> pb.ProjectStreamRequest:
-    return pb.ProjectStreamRequest(rows=wire.pack_rows(as_rows(points)), version=version)
+def reconstruct_requests(coordinates: np.ndarray, model: ModelInfo) -> Iterator[pb.ReconstructRequest]:
+    """The same, sized by their answers."""
+    size = model.piece_rows(np.empty((0, max(model.n_features, model.n_components))))
+    for start in range(0, max(len(coordinates), 1), size):
+        yield pb.ReconstructRequest(
+            coordinates=wire.pack_rows(coordinates[start : start + size]), version=model.version
+        )
+
+
+def stream_request(points: Any, version: str | None, t: float | None = None) -> pb.ProjectStreamRequest:
+    return pb.ProjectStreamRequest(rows=wire.pack_rows(*named_rows(points)), version=version, t=t)

@@ -21,7 +21,7 @@ from eigenfold_service.v1.embedder_pb2_grpc import EmbedderServicer
 
 _BAD_POINT = {
     RowStatus.NOT_FINITE: "the point holds NaN or an infinity; send finite numbers",
-    RowStatus.ZERO_VECTOR: "the point is all zeros, so it has no direction for the cosine metric",
+    RowStatus.ZERO_VECTOR: "the point is all zeros or constant, but its metric needs a direction",
 }
 
 Handler = Callable[["Embedder", Any, ServicerContext], Any]
@@ -58,7 +58,8 @@ class Embedder(EmbedderServicer):
     @_answering
     def Project(self, request: pb.ProjectRequest, context: ServicerContext) -> pb.ProjectResponse:
         model = self._engine.model(request.version, context)
-        result = model.projector.project(np.asarray(request.point, np.float32))
+        projector = model.projector.asked(t=request.t) if request.HasField("t") else model.projector
+        result = projector.project(np.asarray(request.point, np.float32))
         status, novelty = result.status.item(), result.novelty.item()
         self._counters.count_rows(1, novel=novelty > 1, invalid=status != 0)
         if status:
@@ -69,16 +70,16 @@ class Embedder(EmbedderServicer):
             novelty=novelty,
             is_novel=novelty > 1,
             version=model.name,
+            cluster=None if result.clusters is None else result.clusters.item(),
         )
 
     @_answering
     def ProjectBatch(
         self, request: pb.ProjectBatchRequest, context: ServicerContext
     ) -> pb.ProjectBatchResponse:
-        model = self._engine.model(request.version, context)
-        rows = self._engine.checked_rows(request.rows, model)
+        projector, rows = self._engine.asked(request, context)
         with self._engine.place_in_queue() if len(rows) > INLINE_ROWS else nullcontext():
-            result = self._engine.project(rows, model, context)
+            result = self._engine.project(rows, projector, context)
         self._counters.count_size("ProjectBatch", len(rows))
         return pb.ProjectBatchResponse(projection=wire.pack_projection(result))
 
@@ -103,6 +104,11 @@ class Embedder(EmbedderServicer):
             self._streams.remove(stream)
 
     @_answering
+    def Reconstruct(self, request: pb.ReconstructRequest, context: ServicerContext) -> pb.ReconstructResponse:
+        rows, version = self._engine.reconstruct(request, context)
+        return pb.ReconstructResponse(rows=wire.pack_rows(rows), version=version)
+
+    @_answering
     def GetModel(self, request: pb.GetModelRequest, context: ServicerContext) -> pb.GetModelResponse:
         model, current = self._engine.model(request.version, context), self._engine.model("")
         manifest, projector, settings = model.manifest, model.projector, self._engine.settings
@@ -120,6 +126,8 @@ class Embedder(EmbedderServicer):
             servable_versions=self._engine.catalog.pointer.servable,
             max_rows=settings.max_rows,
             max_message_bytes=settings.max_message,
+            feature_names=projector.feature_names,
+            n_clusters=manifest.settings.clusters,
         )
 
     def _fail(self, context: ServicerContext, method: str, error: Exception, started: float) -> NoReturn:

@@ -11,7 +11,8 @@ from typing import TypeVar
 import numpy as np
 from grpc import ServicerContext, StatusCode
 
-from eigenfold_core.result import Projection, check_width
+from eigenfold_core.projectors import Projector
+from eigenfold_core.result import Projection, joined
 from eigenfold_service import wire
 from eigenfold_service.catalog import Catalog
 from eigenfold_service.errors import PastLimitError, ServiceError
@@ -54,27 +55,52 @@ class Engine:
 
         return _results([in_background(fetch)], call)[0]
 
-    def checked_rows(self, message: pb.Rows, model: Model) -> np.ndarray:
+    def asked(
+        self, request: pb.ProjectBatchRequest | pb.ProjectStreamRequest, call: ServicerContext | None = None
+    ) -> tuple[Projector, np.ndarray]:
+        """The projector for a request's version, names and time, and its rows."""
+        model, rows = self.model(request.version, call), self.checked_rows(request.rows)
+        projector = model.projector.asked(request.rows.names, request.t if request.HasField("t") else None)
+        projector.check_width(rows.shape[1])
+        return projector, rows
+
+    def checked_rows(self, message: pb.Rows) -> np.ndarray:
         rows = wire.unpack_rows(message)
-        check_width(rows.shape[1], model.projector.n_features)
         if len(rows) > self.settings.max_rows:
             raise PastLimitError(
                 f"{len(rows)} rows are too many; send at most {self.settings.max_rows} a request"
             )
         return rows
 
-    def project(self, rows: np.ndarray, model: Model, call: ServicerContext | None = None) -> Projection:
+    def project(
+        self, rows: np.ndarray, projector: Projector, call: ServicerContext | None = None
+    ) -> Projection:
         """Share the rows among the threads. Slices that have not started are dropped if `call` ends."""
-        project = model.projector.project
+        project = projector.project
         if len(rows) <= INLINE_ROWS:
             result = project(rows)
         else:
             size = min(max(math.ceil(len(rows) / self._n_threads), _SLICE_ROWS[0]), _SLICE_ROWS[1])
             slices = [self._threads.submit(project, rows[at : at + size]) for at in range(0, len(rows), size)]
-            result = wire.joined(_results(slices, call))
+            result = joined(_results(slices, call))
         novel, invalid = np.count_nonzero(result.is_novel), np.count_nonzero(result.status)
         self.counters.count_rows(len(rows), int(novel), int(invalid))
         return result
+
+    def reconstruct(self, request: pb.ReconstructRequest, call: ServicerContext) -> tuple[np.ndarray, str]:
+        if not self.settings.allow_reconstruct:
+            cause = "this server does not reconstruct, as that reveals training rows; see --allow-reconstruct"
+            raise ServiceError(cause, StatusCode.PERMISSION_DENIED)
+        projector, coordinates = (
+            self.model(request.version, call).projector,
+            self.checked_rows(request.coordinates),
+        )
+        if len(coordinates) > (most := max(1, self.settings.max_message // (8 * projector.n_features))):
+            raise PastLimitError(f"the answer would be too large; send at most {most} rows a request")
+        with self.place_in_queue():
+            return _results([self._threads.submit(projector.reconstruct, coordinates)], call)[
+                0
+            ], projector.version
 
 
 def in_background(work: Callable[[], T]) -> Future[T]:

@@ -20,7 +20,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from eigenfold_service.errors import ServiceError
 
-METHODS = {"Project": 0, "ProjectBatch": 1, "ProjectStream": 2, "GetModel": 3}
+METHODS = {"Project": 0, "ProjectBatch": 1, "ProjectStream": 2, "GetModel": 3, "Reconstruct": 4}
 _CODES = {code: index for index, code in enumerate(StatusCode)}
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _ROWS = (1, 4, 16, 64, 256, 1024, 4096, 16384)

@@ -40,6 +40,7 @@ class ServerSettings(Section):
         None, description="Bearer tokens to accept, one a line. By default, those in EIGENFOLD_TOKEN."
     )
     allow_insecure: bool = Field(False, description="Listen beyond loopback without TLS and authentication.")
+    allow_reconstruct: bool = Field(False, description="Answer Reconstruct, which reveals training rows.")
 
     max_message: ByteSize = Field(ByteSize(8 << 20), ge=1 << 10, le=1 << 30, description="Largest request.")
     max_rows: int = Field(16_384, ge=1, le=1 << 20, description="Most rows in a request.")

@@ -10,10 +10,10 @@ from time import perf_counter
 import grpc
 import numpy as np
 
+from eigenfold_core.projectors import Projector
 from eigenfold_service import wire
 from eigenfold_service.engine import Engine
 from eigenfold_service.errors import status_of
-from eigenfold_service.loader import Model
 from eigenfold_service.v1 import embedder_pb2 as pb
 
 _METHOD = "ProjectStream"
@@ -25,7 +25,7 @@ _READ_AHEAD_REQUESTS, _READ_AHEAD_BYTES = 256, 1 << 20
 class _Accepted:
     id: str
     read_at: float
-    model: Model
+    projector: Projector
     rows: np.ndarray
 
 
@@ -51,7 +51,7 @@ class Stream:
         threading.Thread(target=self._read, name="eigenfold-stream", daemon=True).start()
         while waiting := self._take():
             accepted = (request for request in waiting if isinstance(request, _Accepted))
-            runs = groupby(accepted, lambda request: (request.model.name, request.rows.dtype))
+            runs = groupby(accepted, lambda request: (request.projector, request.rows.dtype))
             answers = chain.from_iterable(self._answer(list(run)) for _, run in runs)
             for request in waiting:
                 yield next(answers) if isinstance(request, _Accepted) else request
@@ -85,8 +85,7 @@ class Stream:
     def _check(self, message: pb.ProjectStreamRequest) -> _Waiting:
         read_at = perf_counter()
         try:
-            model = self._engine.model(message.version)
-            return _Accepted(message.id, read_at, model, self._engine.checked_rows(message.rows, model))
+            return _Accepted(message.id, read_at, *self._engine.asked(message))
         except Exception as error:
             code, cause = status_of(error, _METHOD)
             self._engine.counters.count_request(_METHOD, code, perf_counter() - read_at)
@@ -97,7 +96,7 @@ class Stream:
     def _answer(self, requests: list[_Accepted]) -> Iterator[pb.ProjectStreamResponse]:
         counters = self._engine.counters
         result = self._engine.project(
-            np.concatenate([request.rows for request in requests]), requests[0].model
+            np.concatenate([request.rows for request in requests]), requests[0].projector
         )
         stop = 0
         for request in requests:

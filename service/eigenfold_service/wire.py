@@ -3,7 +3,7 @@
 import numpy as np
 
 from eigenfold_core.errors import InputError
-from eigenfold_core.result import Projection
+from eigenfold_core.result import Matrix, Projection, is_sparse
 from eigenfold_service.v1 import embedder_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Embedder"].full_name
@@ -21,12 +21,13 @@ def wire_dtype(rows: np.ndarray) -> np.dtype:
     return _FLOAT32 if np.can_cast(rows.dtype, _FLOAT32) else _FLOAT64
 
 
-def pack_rows(rows: np.ndarray) -> pb.Rows:
-    dtype = wire_dtype(rows)
+def pack_rows(rows: Matrix, names: list[str] | None = None) -> pb.Rows:
+    dtype, rows = wire_dtype(rows), rows.toarray() if is_sparse(rows) else rows
     return pb.Rows(
         values=rows.astype(dtype, copy=False).tobytes(),
         width=rows.shape[1],
         dtype=pb.DTYPE_FLOAT32 if dtype is _FLOAT32 else pb.DTYPE_FLOAT64,
+        names=names,
     )
 
 
@@ -36,6 +37,8 @@ def unpack_rows(message: pb.Rows) -> np.ndarray:
         raise InputError(f"rows.dtype {message.dtype} is unknown; use DTYPE_FLOAT32 or DTYPE_FLOAT64")
     if not width:
         raise InputError("rows.width is 0; set it to the number of features in a row")
+    if len(message.names) not in (0, width):
+        raise InputError(f"rows.names has {len(message.names)} names for {width} columns; name all or none")
     if len(values) % (width * dtype.itemsize):
         raise InputError(
             f"rows.values has {len(values)} bytes, which is not a whole number of rows of "
@@ -51,6 +54,8 @@ def pack_projection(result: Projection, rows: slice = slice(None)) -> pb.Project
         novelty=result.novelty[rows].tobytes(),
         status=result.status[rows].tobytes(),
         version=result.version,
+        clusters=None if result.clusters is None else result.clusters[rows].tobytes(),
+        coverage=result.coverage,
     )
 
 
@@ -61,16 +66,6 @@ def unpack_projection(message: pb.Projection) -> Projection:
         np.frombuffer(bytearray(message.novelty), _FLOAT32),
         np.frombuffer(bytearray(message.status), np.uint8),
         message.version,
-    )
-
-
-def joined(parts: list[Projection]) -> Projection:
-    """Consecutive answers of one version, as one."""
-    if len(parts) == 1:
-        return parts[0]
-    return Projection(
-        np.concatenate([part.coordinates for part in parts]),
-        np.concatenate([part.novelty for part in parts]),
-        np.concatenate([part.status for part in parts]),
-        parts[0].version,
+        np.frombuffer(bytearray(message.clusters), "<i4") if message.HasField("clusters") else None,
+        message.coverage,
     )

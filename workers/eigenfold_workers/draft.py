@@ -72,12 +72,13 @@ class Draft:
             return False
         return True
 
+    def array(self, name: str) -> np.ndarray:
+        """A single-chunk array. It was just written, so it is not checked."""
+        return StoredArray(self.location / name, self.arrays[name]).read_chunk(0, verify=False)
+
     def read(self, prefix: str) -> dict[str, np.ndarray]:
-        """The single-chunk arrays under `prefix`. They were just written, so they are not checked."""
         return {
-            name.removeprefix(prefix): StoredArray(self.location / name, record).read_chunk(0, verify=False)
-            for name, record in self.arrays.items()
-            if name.startswith(prefix)
+            name.removeprefix(prefix): self.array(name) for name in self.arrays if name.startswith(prefix)
         }
 
 

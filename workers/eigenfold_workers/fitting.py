@@ -1,6 +1,7 @@
 """The one fit, whatever the input, the method and the machines."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import xxhash
@@ -14,12 +15,13 @@ from eigenfold_core.store import MANIFEST, SCRATCH, Store, Version
 from eigenfold_core.upkeep import discard_draft
 from eigenfold_workers.draft import Draft
 from eigenfold_workers.execution.journal import Journal
-from eigenfold_workers.execution.runner import log
+from eigenfold_workers.execution.runner import Runner, log
 from eigenfold_workers.execution.session import Session
 from eigenfold_workers.gate import Outcome, Served, earlier_refusal, is_same_fit, offer
-from eigenfold_workers.inputs import Source, open_source
+from eigenfold_workers.inputs import Column, Input, Source, open_column, open_input
+from eigenfold_workers.inputs.labels import Labels, stage_weights
 from eigenfold_workers.inputs.scan import Scan, scan
-from eigenfold_workers.methods import METHODS
+from eigenfold_workers.methods import method_for
 from eigenfold_workers.methods.base import Job
 from eigenfold_workers.planning import Plan, check_disks, make_plan
 from eigenfold_workers.publishing import finish
@@ -32,16 +34,19 @@ class DraftName(BaseModel):
 
 
 def plan_fit(data: Any, store: Store, settings: Settings) -> Plan:
-    source = open_source(data, settings.allow_missing_chunks)
+    source = _open(data, settings).source
     with Session(settings) as session:
         plan = make_plan(session, source, settings)[0]
     check_disks(plan, store.location, _scratch_for(source, store, settings))
     return plan
 
 
-def run_fit(data: Any, store: Store, settings: Settings) -> Outcome:
-    source = open_source(data, settings.allow_missing_chunks)
-    scratch = _scratch_for(source, store, settings)
+def run_fit(data: Any, store: Store, settings: Settings, weights: Any = None) -> Outcome:
+    """`weights` are values in memory, which take the place of those that the settings name."""
+    opened = _open(data, settings)
+    weights = settings.weights if weights is None else weights
+    weights = None if weights is None else open_column(weights, opened, "weights")
+    source, scratch = opened.source, _scratch_for(opened.source, store, settings)
     source.check_apart_from(store.location, scratch)
     with Session(settings) as session:
         plan, budget = make_plan(session, source, settings)
@@ -50,7 +55,8 @@ def run_fit(data: Any, store: Store, settings: Settings) -> Outcome:
         journal, served, draft = Journal(runner.scratch), Served.by(store), None
         try:
             with journal.timed("scan"):
-                scanned = scan(runner, source, needs_direction=settings.metric == "cosine")
+                labels = Labels.of(opened)
+                scanned = _scan(runner, labels, weights, settings)
             journal.basis = [scanned.fingerprint, source.n_features]
             journal.task_bytes = budget.task_bytes
             previous = _usable_version(served.version, scanned)
@@ -62,7 +68,7 @@ def run_fit(data: Any, store: Store, settings: Settings) -> Outcome:
                 name = _draft_name(journal, store, settings, may_continue=isinstance(scratch, Folder))
                 draft = Draft(store.folder_of(name))
                 job = Job(runner, journal, scanned, settings.model, draft, previous)
-                manifest = finish(job, METHODS[settings.method].fit(job), name, served, settings)
+                manifest = finish(job, method_for(settings).fit(job), labels, name, served, settings)
                 outcome = offer(store, store.commit(manifest), served, settings.promote)
         except InputError:
             runner.close()
@@ -73,6 +79,19 @@ def run_fit(data: Any, store: Store, settings: Settings) -> Outcome:
             raise
         _clean_up(scratch, store)
     return outcome
+
+
+def _open(data: Any, settings: Settings) -> Input:
+    return open_input(data, settings, settings.allow_missing_chunks, settings.weights)
+
+
+def _scan(runner: Runner, labels: Labels, weights: Column | None, settings: Settings) -> Scan:
+    """Names, ids and weights count in the fingerprint, so that changing them alone makes a new version."""
+    needs_direction = settings.metric in ("cosine", "jaccard") and not settings.standardize
+    scanned = scan(runner, labels.opened.source, needs_direction)
+    table = runner.scratch.table("weights", scanned.slabs.starts) if weights else None
+    digest = labels.digest + (stage_weights(weights, table) if weights and table else "")
+    return replace(scanned, fingerprint=scanned.fingerprint + digest, weights=table)
 
 
 def _scratch_for(source: Source, store: Store, settings: Settings) -> Location:

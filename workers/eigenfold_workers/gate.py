@@ -76,6 +76,7 @@ def earlier_refusal(store: Store, served: Served, fingerprint: str, settings: Se
             if name in served.pointer.pruned or not is_same_fit(version, fingerprint, settings):
                 continue
             if name in served.pointer.servable:
+                version.verify()  # one that was rolled back for its damage is worth fitting again
                 return Outcome(version, ["it was rolled back, and the input is still the same"], True)
             report = version.manifest.report
             is_comparable = report.drift and report.drift.aligned_to == current.name

@@ -1,16 +1,22 @@
 """What a fit will need, known before any work, so that one that cannot finish is refused at once."""
 
+import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from eigenfold_core.errors import ResourceError
+from eigenfold_core.errors import InputError, ResourceError
 from eigenfold_core.location import Folder, Location
 from eigenfold_core.settings import ModelSettings
+from eigenfold_workers import principal
 from eigenfold_workers.execution.budget import Budget, readable
 from eigenfold_workers.execution.session import Session
 from eigenfold_workers.inputs import Source
-from eigenfold_workers.methods import METHODS
+from eigenfold_workers.methods import method_for, pca
+from eigenfold_workers.methods.base import Needs
+from eigenfold_workers.preparing import prepared_width
+
+_MOST_MADE_DENSE = 2_000_000_000  # bytes of a sparse input that a graph method may write out in full
 
 
 @dataclass(frozen=True)
@@ -27,8 +33,20 @@ class Plan:
 
 
 def make_plan(session: Session, source: Source, settings: ModelSettings) -> tuple[Plan, Budget]:
-    method, shape = METHODS[settings.method], (source.n_rows, source.n_features)
+    method, n_rows = method_for(settings), source.n_rows
+    shape = n_rows, prepared_width(n_rows, source.n_features, settings)
     needs = method.needs(*shape, settings)
+    if settings.pca:
+        held = principal.bytes_needed(
+            encoded := source.n_features * 2 ** (settings.metric == "periodic"), settings.pca
+        )
+        needs += Needs(
+            held, held // 5, 8 * encoded * settings.pca, principal.core_seconds(n_rows, encoded, settings.pca)
+        )
+    elif source.is_sparse and method is not pca and (dense := 4 * math.prod(shape)) > _MOST_MADE_DENSE:
+        raise InputError(
+            f"these sparse rows would take {readable(dense)} made dense; reduce them with --pca 50"
+        )
 
     def check(budget: Budget) -> None:
         source.check_budget(budget)
@@ -36,7 +54,8 @@ def make_plan(session: Session, source: Source, settings: ModelSettings) -> tupl
 
     budget, least_memory = session.budget(needs.least_task, check=check)
     plan = Plan(
-        *shape,
+        n_rows,
+        source.n_features,
         landmarks=method.landmarks(*shape, settings, budget),
         tasks_at_once=budget.slots,
         memory_bytes=budget.memory,

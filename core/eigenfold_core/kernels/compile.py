@@ -39,6 +39,11 @@ def helper(function: Function) -> Function:
     return numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True, _nrt=False)(function)
 
 
+def called_helper(function: Function) -> Function:
+    """A helper for a rare case. It is not inlined, which keeps its callers small and quick to compile."""
+    return numba.njit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)
+
+
 def read_only(array: np.ndarray) -> np.ndarray:
     """A read-only view. numba compiles for writable and read-only arguments apart; this spares one."""
     view = array.view()

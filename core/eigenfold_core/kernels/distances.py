@@ -6,26 +6,49 @@ computed again by differences, so a pair has one distance however it was found.
 
 import numpy as np
 
-from eigenfold_core.kernels.compile import helper, kernel
+from eigenfold_core.kernels.compile import called_helper, helper, kernel
 from eigenfold_core.kernels.lists import key_of, offer, square_of
 from eigenfold_core.kernels.simd import PANEL, at_most, load, lowest_bit, prefetch, splat, store
 
+EUCLIDEAN, MANHATTAN, HAMMING, JACCARD = range(4)  # forms of distance; see metrics.py
 TILE = 8  # queries multiplied at once
 _LARGEST = np.float32(np.finfo(np.float32).max)
 
 
 @helper
-def square_between(left: np.ndarray, i: int, right: np.ndarray, j: int, manhattan: bool) -> np.float32:
+def square_between(left: np.ndarray, i: int, right: np.ndarray, j: int, form: int) -> np.float32:
     """The squared distance from left[i] to right[j]."""
     total = np.float32(0)
-    if manhattan:
-        for f in range(left.shape[1]):
-            total += abs(left[i, f] - right[j, f])
-        return total * total
+    if form != EUCLIDEAN:
+        return _other_square(left, i, right, j, form)
     for f in range(left.shape[1]):
         difference = left[i, f] - right[j, f]
         total += difference * difference
     return total
+
+
+@called_helper
+def _other_square(left: np.ndarray, i: int, right: np.ndarray, j: int, form: int) -> np.float32:
+    total, either = np.float32(0), np.float32(0)
+    if form == MANHATTAN:
+        for f in range(left.shape[1]):
+            total += abs(left[i, f] - right[j, f])
+        return total * total
+    if form == HAMMING:
+        for f in range(left.shape[1]):
+            total += np.float32(left[i, f] != right[j, f])
+        return total
+    for f in range(left.shape[1]):
+        total += np.float32((left[i, f] != 0) != (right[j, f] != 0))
+        either += np.float32((left[i, f] != 0) | (right[j, f] != 0))
+    return (total + total) / max(either, np.float32(1))
+
+
+@kernel
+def exact_squares(queries: np.ndarray, targets: np.ndarray, form: int, out: np.ndarray) -> None:
+    for i in range(len(queries)):
+        for j in range(len(targets)):
+            out[i, j] = square_between(queries, i, targets, j, form)
 
 
 def workspace(most: int, width: int) -> tuple[np.ndarray, ...]:
@@ -159,7 +182,7 @@ def visit_cells(
     first_node: int,
     target_lists: np.ndarray,
     cell_starts: np.ndarray,
-    manhattan: bool,
+    form: int,
     work: tuple[np.ndarray, ...],
 ) -> None:
     """Compare each cell of targets with the queries that visit it, and improve the queries' lists.
@@ -170,7 +193,7 @@ def visit_cells(
     width, last = targets.shape[1], query_lists.shape[1] - 1
     mutual = len(target_lists) > 0
     # Shrinking the norms by more than the product's rounding error makes it a lower bound. It
-    # bounds the manhattan distance too, which is never the shorter one.
+    # bounds the other forms too, which are never the shorter.
     shrink = np.float32(1 - 4e-6 - 4e-8 * width)
     slack = np.float32(16 * (1 - shrink))
     for cell in range(len(cell_starts) - 1):
@@ -194,7 +217,7 @@ def visit_cells(
             for r in range(min(TILE, stop - first)):
                 i = visitors[first + r]
                 reach = min(square_of(query_lists[i, last]), _LARGEST)
-                if reach == _LARGEST and count > 2 * last and not manhattan:
+                if reach == _LARGEST and count > 2 * last and form == EUCLIDEAN:
                     # An empty list would take every early target, only to drop most of them again.
                     enclosing = _enclosing(bounds, r, count, last + 2)
                     reach = min(enclosing + slack * (norms[0, r] + abs(enclosing)), _LARGEST)
@@ -209,7 +232,7 @@ def visit_cells(
                         target = start + column
                         if first_node + target == query_nodes[i]:
                             continue
-                        square = square_between(queries, i, targets, target, manhattan)
+                        square = square_between(queries, i, targets, target, form)
                         offer(query_lists, i, key_of(square, first_node + target))
                         reach = min(square_of(query_lists[i, last]), reach)
                         if mutual:
@@ -224,7 +247,7 @@ def improve_with_pairs(
     pairs: np.ndarray,
     targets: np.ndarray,
     first_node: int,
-    manhattan: bool,
+    form: int,
 ) -> None:
     """For each pair (query, node), offer the node, which is targets[node - first_node], to the query."""
     for p in range(len(pairs)):
@@ -232,4 +255,4 @@ def improve_with_pairs(
         for f in range(0, min(targets.shape[1], 128), 16):
             prefetch(targets, coming, f)
         i, node = pairs[p, 0], pairs[p, 1]
-        offer(lists, i, key_of(square_between(queries, i, targets, node - first_node, manhattan), node))
+        offer(lists, i, key_of(square_between(queries, i, targets, node - first_node, form), node))

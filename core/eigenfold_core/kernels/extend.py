@@ -5,18 +5,19 @@ into a tight group with few edges to the rest, so where it ends far from any lan
 second look at every row of the nearest cells.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eigenfold_core.kernels.compile import helper, kernel
-from eigenfold_core.kernels.distances import square_between
+from eigenfold_core.kernels.distances import EUCLIDEAN, square_between
 from eigenfold_core.kernels.lists import EMPTY, key_of, node_of, square_of
 from eigenfold_core.kernels.simd import prefetch
 
 SCALE, INNER, OUTER, WEIGHT = range(4)  # columns of Landmarks.radii
 SMALLEST_SCALE = 1e-15  # keeps the kernel finite where distinct rows are 0 apart in float32
 _REGIONS_ENTERED, _CELLS_ENTERED, _CELLS_SCANNED = 3, 6, 2
+_ONE_WAY = 1e-6
 _HEAD = 128  # features asked for from all waiting rows at once; the rest are asked for one row ahead
 
 
@@ -58,7 +59,7 @@ def _measure(
     queries: np.ndarray,
     i: int,
     landmarks: Landmarks,
-    manhattan: bool,
+    form: int,
     met: np.ndarray,
     start: int,
     stop: int,
@@ -74,7 +75,7 @@ def _measure(
         node = node_of(met[m])
         for f in range(_HEAD, rows.shape[1] if m + 1 < stop else 0, 16):
             prefetch(rows, met[m + 1], f)
-        met[m] = key_of(square_between(queries, i, rows, node, manhattan), node)
+        met[m] = key_of(square_between(queries, i, rows, node, form), node)
         if met[m] < beam[-1] and landmarks.radii[node, WEIGHT] > 0:
             best = min(best, _insert(beam, len(beam), met[m]))
             prefetch(landmarks.edge_starts, node, 0)
@@ -86,7 +87,7 @@ def _offer_centres(
     queries: np.ndarray, i: int, centres: np.ndarray, start: int, stop: int, nearest: np.ndarray
 ) -> None:
     for centre in range(start, stop):
-        key = key_of(square_between(queries, i, centres, centre, False), centre)
+        key = key_of(square_between(queries, i, centres, centre, EUCLIDEAN), centre)
         if key < nearest[-1]:
             _insert(nearest, len(nearest), key)
 
@@ -132,7 +133,7 @@ def _search(
     landmarks: Landmarks,
     k: int,
     doubtful: float,
-    manhattan: bool,
+    form: int,
     cells: np.ndarray,
     marks: np.ndarray,
     met: np.ndarray,
@@ -160,7 +161,7 @@ def _search(
         place = 0
         while place < len(beam):
             place, done = (
-                min(place, _measure(queries, i, landmarks, manhattan, met, done, count, beam)),
+                min(place, _measure(queries, i, landmarks, form, met, done, count, beam)),
                 count,
             )
             if beam[place] == EMPTY:
@@ -195,7 +196,7 @@ def _distance(key: np.uint64) -> float:
 
 
 @helper
-def _exponent(key: np.uint64, scale: float, bandwidth: float, radii: np.ndarray) -> float:
+def _exponent(key: np.uint64, scale: float, bandwidth: float, radii: np.ndarray) -> Any:
     return square_of(key) / (scale * (bandwidth or radii[node_of(key), SCALE]))
 
 
@@ -207,19 +208,22 @@ def extend(
     values: np.ndarray,
     k: int,
     bandwidth: float,
+    mutual: bool,
     width: int,
     doubtful: float,
-    manhattan: bool,
+    form: int,
     averages: np.ndarray,
     remoteness: np.ndarray,
     chosen: np.ndarray,
     shares: np.ndarray,
+    lists: np.ndarray,
 ) -> None:
     """Weighted averages of `values`, and the distance to the landmarks over their local scale.
 
     `width` is the beam's, or 0 for an exact search. A remoteness above `doubtful` gets a second look.
     `left_out`, if not empty, names a landmark for each query to ignore.
-    `chosen` and `shares`, if not empty, receive the landmarks and their weights.
+    `chosen` and `shares`, if not empty, receive the landmarks and their weights, and `lists` the nearest.
+    With `mutual`, an edge needs both ends' radii to reach; the rest count only where there is no such edge.
     """
     n, radii = len(landmarks.rows), landmarks.radii
     beam = np.empty(max(width, k + 3), np.uint64)
@@ -244,7 +248,7 @@ def extend(
                 for node in range(n):
                     met[count] = node
                     count += node != skipped
-                _measure(queries, i, landmarks, manhattan, met, 0, count, beam)
+                _measure(queries, i, landmarks, form, met, 0, count, beam)
             else:
                 if skipped >= 0:
                     marks[skipped >> 6] = np.uint64(1) << np.uint64(skipped & 63)
@@ -254,7 +258,7 @@ def extend(
                     landmarks,
                     k,
                     doubtful,
-                    manhattan,
+                    form,
                     cells[i],
                     marks,
                     met[: 4097 + 64 * width],
@@ -264,6 +268,8 @@ def extend(
                 if beam[k] != EMPTY:
                     break
 
+        for rank in range(lists.shape[1]):
+            lists[i, rank] = beam[rank]
         last = k + 2
         while beam[last] == EMPTY:
             last -= 1
@@ -285,7 +291,9 @@ def extend(
         total = 0.0
         for m in range(edges):
             node, distance = node_of(met[m]), _distance(met[m])
-            fade = max(_fade(distance, inner, outer), _fade(distance, radii[node, INNER], radii[node, OUTER]))
+            ours = _fade(distance, inner, outer)
+            theirs = _fade(distance, radii[node, INNER], radii[node, OUTER])
+            fade = ours * _ONE_WAY + min(ours, theirs) if mutual else max(ours, theirs)
             exponent = _exponent(met[m], scale, bandwidth, radii)
             weight = fade * radii[node, WEIGHT] * np.exp(min(least - exponent, 50.0))
             total += weight

@@ -30,9 +30,9 @@ def _combine(
 
 @helper
 def _place(columns: np.ndarray, e: int, x: np.ndarray, jump: int) -> int:
-    """Where edge e's neighbour starts, counted in values from x[0, 0]. A branch here would be mispredicted."""
+    """Where edge e's neighbour starts, in values from x[0, 0]. A branch here would be mispredicted."""
     j = np.int64(columns[np.uint64(e)])
-    return j * x.shape[1] + (((len(x) - 1 - j) >> 63) & jump)  # type: ignore[return-value]
+    return j * x.shape[1] + (((len(x) - 1 - j) >> 63) & jump)
 
 
 @kernel

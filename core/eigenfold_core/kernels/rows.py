@@ -22,7 +22,7 @@ def prepare(
         for f in range(width):
             bad += not abs(rows[i, f]) < np.inf
         status[i] = _NOT_FINITE if bad else 0
-        length = 1.0
+        largest = length = 1.0
         if unit_length and not bad:
             largest = 0.0
             for f in range(width):
@@ -30,7 +30,7 @@ def prepare(
             squares = 0.0
             for f in range(width):
                 squares += (rows[i, f] / largest) ** 2
-            length = largest * np.sqrt(squares)
+            length = np.sqrt(squares)  # over the largest value, as the whole could overflow
             if largest == 0:
                 status[i] = _ZERO_VECTOR
         if status[i]:
@@ -38,7 +38,7 @@ def prepare(
                 out[i, f] = 0
         elif unit_length:
             for f in range(width):
-                out[i, f] = _clipped((rows[i, f] / length - shift[f]) * scale)
+                out[i, f] = _clipped((rows[i, f] / largest / length - shift[f]) * scale)
         else:
             for f in range(width):
                 out[i, f] = _clipped((rows[i, f] - shift[f]) * scale)
@@ -58,13 +58,33 @@ def mix(bits: np.uint64) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
+@helper
+def _term(value: float, feature: int) -> np.uint64:
+    return mix(np.float64(value).view(np.uint64) + np.uint64(feature + 1) * _GOLDEN)
+
+
 @kernel
 def hash_rows(rows: np.ndarray, out: np.ndarray) -> None:
     """A 64-bit hash of each row's values, whatever type holds them."""
     for i in range(len(rows)):
         total = np.uint64(0)
         for f in range(rows.shape[1]):
-            total += mix(np.float64(rows[i, f]).view(np.uint64) + np.uint64(f + 1) * _GOLDEN)
+            total += _term(rows[i, f], f)
+        out[i] = mix(total)
+
+
+@kernel
+def hash_sparse_rows(
+    indptr: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int, out: np.ndarray
+) -> None:
+    """What `hash_rows` gives for the same rows made dense."""
+    of_zeros = np.uint64(0)
+    for f in range(width):
+        of_zeros += _term(0.0, f)
+    for i in range(len(out)):
+        total = of_zeros
+        for e in range(indptr[i], indptr[i + 1]):
+            total += _term(values[e], columns[e]) - _term(0.0, columns[e])
         out[i] = mix(total)
 
 

@@ -4,24 +4,31 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from eigenfold_core.manifest import LinearRecord, NystromRecord
+from eigenfold_core.manifest import ProjectorRecord
 from eigenfold_core.projectors.base import Projector
+from eigenfold_core.projectors.gram import GramProjector
 from eigenfold_core.projectors.linear import LinearProjector
+from eigenfold_core.projectors.neighbors import BarycentricProjector, GeodesicProjector, MedianProjector
 from eigenfold_core.projectors.nystrom import NystromProjector
 from eigenfold_core.settings import Metric
 from eigenfold_core.store import Version
 
-__all__ = ["PROJECTOR", "Projector", "build_projector", "load_projector"]
+__all__ = ["PROJECTOR", "Projector", "load_projector", "raw_projector"]
 
 PROJECTOR = "projector/"  # the group, within a version, that serving reads; each array is one chunk
+_KINDS: dict[str, type[Projector]] = {
+    "linear": LinearProjector,
+    "gram": GramProjector,
+    "nystrom": NystromProjector,
+    "barycentric": BarycentricProjector,
+    "geodesic": GeodesicProjector,
+    "median": MedianProjector,
+}
 
 
-def build_projector(
-    record: LinearRecord | NystromRecord, arrays: Mapping[str, np.ndarray], metric: Metric, version: str = ""
-) -> Projector:
-    if isinstance(record, LinearRecord):
-        return LinearProjector(record, arrays, metric, version)
-    return NystromProjector(record, arrays, metric, version)
+def raw_projector(record: ProjectorRecord, arrays: Mapping[str, np.ndarray], metric: Metric) -> Projector:
+    """One that is not aligned yet, so only `prepare` and `extend` work."""
+    return _KINDS[record.kind](record, {**arrays, "offset": np.empty(0)}, metric)
 
 
 def load_projector(version: Version) -> Projector:
@@ -32,4 +39,4 @@ def load_projector(version: Version) -> Projector:
         for name in manifest.arrays
         if name.startswith(PROJECTOR)
     }
-    return build_projector(manifest.projector, arrays, manifest.settings.metric, version.name)
+    return _KINDS[manifest.projector.kind](manifest.projector, arrays, manifest.settings.metric, version.name)

@@ -1,19 +1,16 @@
 """Nyström projection: ψ(x) = (1/λ) Σ_j p(x, z_j) ψ(z_j) over the landmarks z_j."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.extend import Landmarks, extend
-from eigenfold_core.manifest import NystromRecord
-from eigenfold_core.projectors.base import Projector
-from eigenfold_core.settings import Metric
+from eigenfold_core.errors import InputError
+from eigenfold_core.kernels.extend import INNER, OUTER, SCALE
+from eigenfold_core.kernels.lists import EMPTY, nodes_in
+from eigenfold_core.projectors.neighbors import NeighborProjector
 
 _SMALLEST_DIVISOR = 1e-2
-_NONE_LEFT_OUT = np.empty(0, np.int64)
-_NO_NODES, _NO_SHARES = np.empty((0, 0), np.int64), np.empty((0, 0), np.float64)
+_SMALLEST_FACTOR = 1e-200
 
 
 def diffusion_factors(eigenvalues: np.ndarray, t: float) -> np.ndarray:
@@ -29,47 +26,72 @@ def extension_factors(eigenvalues: np.ndarray, t: float) -> np.ndarray:
     return diffusion_factors(eigenvalues, t) / divisors
 
 
-class Averages(NamedTuple):
-    values: np.ndarray  # (rows, columns) float64
-    remoteness: np.ndarray  # (rows,) float32: novelty before calibration
-    chosen: np.ndarray  # (rows, recorded) landmarks, if asked for
-    shares: np.ndarray  # their weights, not normalised; 0 where there is none
-
-
-class LandmarkIndex:
-    """Finds and weighs the landmarks around a row, by the same edge rule as the fit."""
-
-    def __init__(self, record: NystromRecord, arrays: Mapping[str, np.ndarray], metric: Metric) -> None:
-        self.landmarks = Landmarks(*(read_only(arrays[name]) for name in Landmarks._fields))
-        self._rule = record.n_neighbors, record.bandwidth, record.beam, record.doubtful, metric == "manhattan"
-
-    def average(
-        self,
-        prepared: np.ndarray,
-        values: np.ndarray,
-        left_out: np.ndarray = _NONE_LEFT_OUT,
-        recorded: int = 0,
-    ) -> Averages:
-        """Average `values`, one row per landmark, around each prepared row."""
-        count = len(prepared)
-        found = Averages(
-            np.zeros((count, values.shape[1])),
-            np.empty(count, np.float32),
-            np.zeros((count, recorded), np.int64) if recorded else _NO_NODES,
-            np.zeros((count, recorded)) if recorded else _NO_SHARES,
-        )
-        extend(read_only(prepared), left_out, self.landmarks, read_only(values), *self._rule, *found)
-        return found
-
-
-class NystromProjector(Projector):
-    def __init__(
-        self, record: NystromRecord, arrays: Mapping[str, np.ndarray], metric: Metric, version: str = ""
-    ) -> None:
-        super().__init__(arrays, metric, version)
-        self.record = record
-        self.index = LandmarkIndex(record, arrays, metric)
+class NystromProjector(NeighborProjector):
+    @cached_property
+    def factors(self) -> np.ndarray:
+        """Never 0, so that another time can divide them out."""
+        factors = extension_factors(self.arrays["eigenvalues"], self.record.t)
+        return np.copysign(np.maximum(np.abs(factors), _SMALLEST_FACTOR), factors)
 
     def extend(self, prepared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found = self.index.average(prepared, self.arrays["values"])
-        return found.values * self.arrays["factors"], found.remoteness / self.record.novelty_threshold
+        return found.values * self.factors, found.remoteness / self.record.novelty_threshold
+
+    def landmark_coordinates(self) -> np.ndarray:
+        return self.arrays["values"] * diffusion_factors(self.arrays["eigenvalues"], self.record.t)
+
+    def gradients(self, prepared: np.ndarray) -> np.ndarray:
+        """An average moves by Σ_j p_j (ψ_j - average) ∇ log w_j, where w is fade times kernel."""
+        k, values = self.record.n_neighbors, self.arrays["values"]
+        found = self.index.average(prepared, values, recorded=8 * k + 64, listed=k + 3)
+        gradients = np.empty((len(prepared), values.shape[1], prepared.shape[1]))
+        for i, row in enumerate(prepared.astype(np.float64)):
+            is_used, nearest = found.shares[i] > 0, found.nearest[i]
+            chosen, shares = found.chosen[i, is_used], found.shares[i, is_used]
+            pulls = (values[chosen] - found.values[i]) * (shares / shares.sum())[:, None]
+            gradients[i] = pulls.T @ self._log_weight_slopes(row, chosen, nodes_in(nearest[nearest != EMPTY]))
+        return gradients * self.factors[:, None]
+
+    def _log_weight_slopes(self, row: np.ndarray, chosen: np.ndarray, ranked: np.ndarray) -> np.ndarray:
+        """Each quantity is a column of values, then its gradient, which follows the same arithmetic."""
+        k, radii = self.record.n_neighbors, self.arrays["radii"][chosen].astype(np.float64)
+        distances, by_rank = self._distances(row, chosen), self._distances(row, ranked)
+        inner = by_rank[min(k, len(ranked) - 1)]
+        outer = min(inner + by_rank[0], by_rank[-1], key=lambda quantity: quantity[0])
+        constants = np.zeros((2, *distances.shape))
+        constants[:, :, 0] = radii[:, [INNER, OUTER]].T
+        ours, theirs = _fades(distances, inner, outer), _fades(distances, *constants)
+        fades = np.where((ours[:, :1] >= theirs[:, :1]) != self.record.mutual, ours, theirs)
+
+        d, slopes = distances[:, :1], distances[:, 1:]
+        if self.record.bandwidth:
+            exponent_slopes = 2 * d * slopes / self.record.bandwidth**2
+        else:
+            scale = by_rank[min((k + 1) // 2, len(ranked) - 1)]
+            exponent_slopes = (2 * d * slopes - d**2 * scale[1:] / scale[0]) / (scale[0] * radii[:, [SCALE]])
+        return fades[:, 1:] / np.maximum(fades[:, :1], 1e-12) - exponent_slopes
+
+    def _distances(self, row: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+        offsets = row - self.arrays["rows"][landmarks]
+        if self.prepare.metric == "manhattan":
+            return np.column_stack([np.abs(offsets).sum(axis=1), np.sign(offsets)])
+        lengths = np.linalg.norm(offsets, axis=1, keepdims=True)
+        return np.hstack([lengths, offsets / np.maximum(lengths, 1e-300)])
+
+    def _factors_to_time(self, t: float) -> np.ndarray:
+        if not 0 <= t < np.inf:
+            raise InputError(f"t cannot be {t}: give a finite time from 0 up")
+        return extension_factors(self.arrays["eigenvalues"], t) / self.factors
+
+
+def _fades(distances: np.ndarray, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
+    """The kernel's linear fade between two radii, with its gradient."""
+    left, width = outer - distances, np.broadcast_to(outer - inner, distances.shape)
+    is_within = distances[:, 0] <= inner[..., 0] * (1 + 1e-7)
+    is_fading = ~is_within & (left[:, 0] > 0)
+    fades = np.zeros_like(distances)
+    fades[is_within, 0] = 1
+    left, width = left[is_fading], width[is_fading]
+    fades[is_fading] = (left - left[:, :1] / width[:, :1] * width) / width[:, :1]
+    fades[is_fading, 0] = left[:, 0] / width[:, 0]
+    return fades

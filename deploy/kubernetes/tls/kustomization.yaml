@@ -4,4 +4,5 @@ resources: [../base]
 patches:
   - path: server.yaml
   - target: {kind: Service, name: eigenfold}
-    patch: '[{op: replace, path: /spec/ports/0/appProtocol, value: tls}]'
+    patch: |
+      - {op: replace, path: /spec/ports/0/appProtocol, value: tls}

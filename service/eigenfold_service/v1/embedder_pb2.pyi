@@ -17,32 +17,38 @@ DTYPE_FLOAT32: Dtype
 DTYPE_FLOAT64: Dtype
 
 class ProjectRequest(_message.Message):
-    __slots__ = ("point", "version")
+    __slots__ = ("point", "version", "t")
     POINT_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    T_FIELD_NUMBER: _ClassVar[int]
     point: _containers.RepeatedScalarFieldContainer[float]
     version: str
-    def __init__(self, point: _Optional[_Iterable[float]] = ..., version: _Optional[str] = ...) -> None: ...
+    t: float
+    def __init__(self, point: _Optional[_Iterable[float]] = ..., version: _Optional[str] = ..., t: _Optional[float] = ...) -> None: ...
 
 class ProjectResponse(_message.Message):
-    __slots__ = ("coordinates", "novelty", "is_novel", "version")
+    __slots__ = ("coordinates", "novelty", "is_novel", "version", "cluster")
     COORDINATES_FIELD_NUMBER: _ClassVar[int]
     NOVELTY_FIELD_NUMBER: _ClassVar[int]
     IS_NOVEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
     coordinates: _containers.RepeatedScalarFieldContainer[float]
     novelty: float
     is_novel: bool
     version: str
-    def __init__(self, coordinates: _Optional[_Iterable[float]] = ..., novelty: _Optional[float] = ..., is_novel: _Optional[bool] = ..., version: _Optional[str] = ...) -> None: ...
+    cluster: int
+    def __init__(self, coordinates: _Optional[_Iterable[float]] = ..., novelty: _Optional[float] = ..., is_novel: _Optional[bool] = ..., version: _Optional[str] = ..., cluster: _Optional[int] = ...) -> None: ...
 
 class ProjectBatchRequest(_message.Message):
-    __slots__ = ("rows", "version")
+    __slots__ = ("rows", "version", "t")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    T_FIELD_NUMBER: _ClassVar[int]
     rows: Rows
     version: str
-    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., version: _Optional[str] = ...) -> None: ...
+    t: float
+    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., version: _Optional[str] = ..., t: _Optional[float] = ...) -> None: ...
 
 class ProjectBatchResponse(_message.Message):
     __slots__ = ("projection",)
@@ -51,14 +57,16 @@ class ProjectBatchResponse(_message.Message):
     def __init__(self, projection: _Optional[_Union[Projection, _Mapping]] = ...) -> None: ...
 
 class ProjectStreamRequest(_message.Message):
-    __slots__ = ("rows", "version", "id")
+    __slots__ = ("rows", "version", "id", "t")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    T_FIELD_NUMBER: _ClassVar[int]
     rows: Rows
     version: str
     id: str
-    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., version: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+    t: float
+    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., version: _Optional[str] = ..., id: _Optional[str] = ..., t: _Optional[float] = ...) -> None: ...
 
 class ProjectStreamResponse(_message.Message):
     __slots__ = ("id", "projection", "refusal")
@@ -70,6 +78,22 @@ class ProjectStreamResponse(_message.Message):
     refusal: Refusal
     def __init__(self, id: _Optional[str] = ..., projection: _Optional[_Union[Projection, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ...) -> None: ...
 
+class ReconstructRequest(_message.Message):
+    __slots__ = ("coordinates", "version")
+    COORDINATES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    coordinates: Rows
+    version: str
+    def __init__(self, coordinates: _Optional[_Union[Rows, _Mapping]] = ..., version: _Optional[str] = ...) -> None: ...
+
+class ReconstructResponse(_message.Message):
+    __slots__ = ("rows", "version")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    rows: Rows
+    version: str
+    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., version: _Optional[str] = ...) -> None: ...
+
 class GetModelRequest(_message.Message):
     __slots__ = ("version",)
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -77,7 +101,7 @@ class GetModelRequest(_message.Message):
     def __init__(self, version: _Optional[str] = ...) -> None: ...
 
 class GetModelResponse(_message.Message):
-    __slots__ = ("version", "created", "method", "metric", "n_features", "n_components", "eigenvalues", "fitted_rows", "projection_error", "current_version", "servable_versions", "max_rows", "max_message_bytes")
+    __slots__ = ("version", "created", "method", "metric", "n_features", "n_components", "eigenvalues", "fitted_rows", "projection_error", "current_version", "servable_versions", "max_rows", "max_message_bytes", "feature_names", "n_clusters")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CREATED_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
@@ -91,6 +115,8 @@ class GetModelResponse(_message.Message):
     SERVABLE_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     MAX_ROWS_FIELD_NUMBER: _ClassVar[int]
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FEATURE_NAMES_FIELD_NUMBER: _ClassVar[int]
+    N_CLUSTERS_FIELD_NUMBER: _ClassVar[int]
     version: str
     created: str
     method: str
@@ -104,31 +130,39 @@ class GetModelResponse(_message.Message):
     servable_versions: _containers.RepeatedScalarFieldContainer[str]
     max_rows: int
     max_message_bytes: int
-    def __init__(self, version: _Optional[str] = ..., created: _Optional[str] = ..., method: _Optional[str] = ..., metric: _Optional[str] = ..., n_features: _Optional[int] = ..., n_components: _Optional[int] = ..., eigenvalues: _Optional[_Iterable[float]] = ..., fitted_rows: _Optional[int] = ..., projection_error: _Optional[float] = ..., current_version: _Optional[str] = ..., servable_versions: _Optional[_Iterable[str]] = ..., max_rows: _Optional[int] = ..., max_message_bytes: _Optional[int] = ...) -> None: ...
+    feature_names: _containers.RepeatedScalarFieldContainer[str]
+    n_clusters: int
+    def __init__(self, version: _Optional[str] = ..., created: _Optional[str] = ..., method: _Optional[str] = ..., metric: _Optional[str] = ..., n_features: _Optional[int] = ..., n_components: _Optional[int] = ..., eigenvalues: _Optional[_Iterable[float]] = ..., fitted_rows: _Optional[int] = ..., projection_error: _Optional[float] = ..., current_version: _Optional[str] = ..., servable_versions: _Optional[_Iterable[str]] = ..., max_rows: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., feature_names: _Optional[_Iterable[str]] = ..., n_clusters: _Optional[int] = ...) -> None: ...
 
 class Rows(_message.Message):
-    __slots__ = ("values", "width", "dtype")
+    __slots__ = ("values", "width", "dtype", "names")
     VALUES_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
     values: bytes
     width: int
     dtype: Dtype
-    def __init__(self, values: _Optional[bytes] = ..., width: _Optional[int] = ..., dtype: _Optional[_Union[Dtype, str]] = ...) -> None: ...
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, values: _Optional[bytes] = ..., width: _Optional[int] = ..., dtype: _Optional[_Union[Dtype, str]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Projection(_message.Message):
-    __slots__ = ("coordinates", "n_components", "novelty", "status", "version")
+    __slots__ = ("coordinates", "n_components", "novelty", "status", "version", "clusters", "coverage")
     COORDINATES_FIELD_NUMBER: _ClassVar[int]
     N_COMPONENTS_FIELD_NUMBER: _ClassVar[int]
     NOVELTY_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    CLUSTERS_FIELD_NUMBER: _ClassVar[int]
+    COVERAGE_FIELD_NUMBER: _ClassVar[int]
     coordinates: bytes
     n_components: int
     novelty: bytes
     status: bytes
     version: str
-    def __init__(self, coordinates: _Optional[bytes] = ..., n_components: _Optional[int] = ..., novelty: _Optional[bytes] = ..., status: _Optional[bytes] = ..., version: _Optional[str] = ...) -> None: ...
+    clusters: bytes
+    coverage: float
+    def __init__(self, coordinates: _Optional[bytes] = ..., n_components: _Optional[int] = ..., novelty: _Optional[bytes] = ..., status: _Optional[bytes] = ..., version: _Optional[str] = ..., clusters: _Optional[bytes] = ..., coverage: _Optional[float] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("code", "message")

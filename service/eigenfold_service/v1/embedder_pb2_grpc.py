@@ -34,6 +34,7 @@ class EmbedderStub:
     INVALID_ARGUMENT     the request can never succeed as it is, say because of its width
     NOT_FOUND            the version was never promoted, or was pruned
     FAILED_PRECONDITION  the version is damaged
+    PERMISSION_DENIED    the server does not allow Reconstruct
     UNAUTHENTICATED      the bearer token is missing or wrong
     RESOURCE_EXHAUSTED   the request is past a limit, or the server is overloaded
     UNAVAILABLE          the server is starting or stopping, or cannot reach its store
@@ -61,6 +62,11 @@ class EmbedderStub:
                 request_serializer=eigenfold_dot_v1_dot_embedder__pb2.ProjectStreamRequest.SerializeToString,
                 response_deserializer=eigenfold_dot_v1_dot_embedder__pb2.ProjectStreamResponse.FromString,
                 _registered_method=True)
+        self.Reconstruct = channel.unary_unary(
+                '/eigenfold.v1.Embedder/Reconstruct',
+                request_serializer=eigenfold_dot_v1_dot_embedder__pb2.ReconstructRequest.SerializeToString,
+                response_deserializer=eigenfold_dot_v1_dot_embedder__pb2.ReconstructResponse.FromString,
+                _registered_method=True)
         self.GetModel = channel.unary_unary(
                 '/eigenfold.v1.Embedder/GetModel',
                 request_serializer=eigenfold_dot_v1_dot_embedder__pb2.GetModelRequest.SerializeToString,
@@ -77,6 +83,7 @@ class EmbedderServicer:
     INVALID_ARGUMENT     the request can never succeed as it is, say because of its width
     NOT_FOUND            the version was never promoted, or was pruned
     FAILED_PRECONDITION  the version is damaged
+    PERMISSION_DENIED    the server does not allow Reconstruct
     UNAUTHENTICATED      the bearer token is missing or wrong
     RESOURCE_EXHAUSTED   the request is past a limit, or the server is overloaded
     UNAVAILABLE          the server is starting or stopping, or cannot reach its store
@@ -100,6 +107,14 @@ class EmbedderServicer:
     def ProjectStream(self, request_iterator, context):
         """One response for each request, in order. Send without waiting: the server projects waiting
         requests together, and stops reading while its responses are not read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reconstruct(self, request, context):
+        """The way back, from coordinates to rows. Those are near-copies of training rows, so a server
+        answers only if it was started with --allow-reconstruct.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -130,6 +145,11 @@ def add_EmbedderServicer_to_server(servicer, server):
                     request_deserializer=eigenfold_dot_v1_dot_embedder__pb2.ProjectStreamRequest.FromString,
                     response_serializer=eigenfold_dot_v1_dot_embedder__pb2.ProjectStreamResponse.SerializeToString,
             ),
+            'Reconstruct': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reconstruct,
+                    request_deserializer=eigenfold_dot_v1_dot_embedder__pb2.ReconstructRequest.FromString,
+                    response_serializer=eigenfold_dot_v1_dot_embedder__pb2.ReconstructResponse.SerializeToString,
+            ),
             'GetModel': grpc.unary_unary_rpc_method_handler(
                     servicer.GetModel,
                     request_deserializer=eigenfold_dot_v1_dot_embedder__pb2.GetModelRequest.FromString,
@@ -152,6 +172,7 @@ class Embedder:
     INVALID_ARGUMENT     the request can never succeed as it is, say because of its width
     NOT_FOUND            the version was never promoted, or was pruned
     FAILED_PRECONDITION  the version is damaged
+    PERMISSION_DENIED    the server does not allow Reconstruct
     UNAUTHENTICATED      the bearer token is missing or wrong
     RESOURCE_EXHAUSTED   the request is past a limit, or the server is overloaded
     UNAVAILABLE          the server is starting or stopping, or cannot reach its store
@@ -229,6 +250,33 @@ class Embedder:
             '/eigenfold.v1.Embedder/ProjectStream',
             eigenfold_dot_v1_dot_embedder__pb2.ProjectStreamRequest.SerializeToString,
             eigenfold_dot_v1_dot_embedder__pb2.ProjectStreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reconstruct(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/eigenfold.v1.Embedder/Reconstruct',
+            eigenfold_dot_v1_dot_embedder__pb2.ReconstructRequest.SerializeToString,
+            eigenfold_dot_v1_dot_embedder__pb2.ReconstructResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -123,8 +123,9 @@ class ClusterRunner(Runner):
         staffed = time.monotonic()
         with self._cluster.connected():
             futures = submit()
+            loop: Any = self._client.loop
             results = asyncio.run_coroutine_threadsafe(
-                self._client.gather(futures, asynchronous=True), self._client.loop.asyncio_loop
+                self._client.gather(futures, asynchronous=True), loop.asyncio_loop
             )
         try:
             while not concurrent.futures.wait([results], _LOOK_SECONDS).done:

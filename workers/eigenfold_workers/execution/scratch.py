@@ -192,11 +192,18 @@ class Table(BaseModel):
     def block_of(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, rows, side="right") - 1
 
-    def pieces(self, column: str, start: int, stop: int) -> Iterator[np.ndarray]:
-        """Rows `start` to `stop`, block by block."""
+    def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """Each block that holds some of the rows `start` to `stop`, and which of its own those are."""
         for block, (first, last) in enumerate(itertools.pairwise(self.starts)):
             if max(start, first) < min(stop, last):
-                yield self.get(block, column, max(start - first, 0), min(stop, last) - first)
+                yield block, max(start - first, 0), min(stop, last) - first
+
+    def pieces(self, column: str, start: int, stop: int) -> Iterator[np.ndarray]:
+        return (self.get(block, column, *rows) for block, *rows in self.spans(start, stop))
+
+    def whole(self, column: str) -> np.ndarray:
+        """For tables that are known to be small."""
+        return np.concatenate([self.get(block, column) for block in self.blocks])
 
     def take(self, column: str, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The given rows in the given order, with one block in memory at a time."""

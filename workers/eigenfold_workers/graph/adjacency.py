@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import BaseModel
 
 from eigenfold_core.bandwidth import VANISHING
 from eigenfold_core.grouping import distinct, starts_of
 from eigenfold_core.kernels import edges
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.extend import SCALE, SMALLEST_SCALE
+from eigenfold_core.kernels.extend import SMALLEST_SCALE
 from eigenfold_core.kernels.lists import lists_of, nodes_in, squares_in
 from eigenfold_workers.execution.mail import Inbox, inboxes, post
 from eigenfold_workers.execution.runner import Runner
@@ -78,25 +79,32 @@ class Adjacency:
         return totals
 
 
-def build_adjacency(
-    runner: Runner, nodes: Table, graph: Graph, bandwidth: float | None, links: np.ndarray
-) -> Table:
-    """A table of indptr, columns, kernel and ghosts, with each node's radii, density and root.
+class EdgeRule(BaseModel):
+    bandwidth: float | None = None  # in prepared units; None is adaptive
+    mutual: bool = False  # an edge that only one end asks for stays in the matrix, but counts for nothing
+    with_lengths: bool = False
 
-    `links` are pairs of nodes to be joined with LINK_WEIGHT. A root is the first node of a component
-    within the block.
+
+NO_LINKS = np.empty((0, 2), np.int64), np.empty(0)
+
+
+def build_adjacency(
+    runner: Runner,
+    nodes: Table,
+    graph: Graph,
+    rule: EdgeRule,
+    links: tuple[np.ndarray, np.ndarray] = NO_LINKS,
+) -> Table:
+    """A table of indptr, columns, kernel, ghosts and any lengths, and each node's radii, density and root.
+
+    `links` are pairs of nodes to be joined with LINK_WEIGHT, and their distances. A root is the first
+    node of a component within the block.
     """
     table, mail = nodes.like("adjacency", durable=True), nodes.like("edges")
-    posted = runner.map(_post_edges, nodes.blocks, graph=graph, bandwidth=bandwidth, table=table, mail=mail)
+    shared = {"graph": graph, "table": table, "mail": mail}
+    posted = runner.map(_post_edges, nodes.blocks, bandwidth=rule.bandwidth, **shared)
     runner.map(
-        _join_edges,
-        nodes.blocks,
-        inboxes(mail, posted),
-        nodes=nodes,
-        graph=graph,
-        links=links,
-        table=table,
-        mail=mail,
+        _join_edges, nodes.blocks, inboxes(mail, posted), nodes=nodes, rule=rule, links=links, **shared
     )
     mail.drop()
     return table
@@ -111,7 +119,7 @@ def _post_edges(block: int, graph: Graph, bandwidth: float | None, table: Table,
     scale = np.sqrt(squares_in(lists)[:, math.ceil(k / 2) - 1])
     scale = np.maximum(scale, SMALLEST_SCALE) if bandwidth is None else np.full_like(scale, bandwidth)
     table.put(block, radii=np.column_stack([scale, inner, outer]))
-    mail.put(block, degrees=k + ties, scale=scale)
+    mail.put(block, degrees=k + ties, scale=scale, reach=squares_in(lists)[:, k - 1].copy())
 
     rows, ranks = np.divmod(
         np.flatnonzero(nodes_in(lists) - np.uint32(start) >= stop - start), lists.shape[1]
@@ -123,10 +131,17 @@ def _post_edges(block: int, graph: Graph, bandwidth: float | None, table: Table,
 
 
 def _join_edges(
-    block: int, arrivals: Inbox, nodes: Table, graph: Graph, links: np.ndarray, table: Table, mail: Table
+    block: int,
+    arrivals: Inbox,
+    nodes: Table,
+    graph: Graph,
+    rule: EdgeRule,
+    links: tuple[np.ndarray, np.ndarray],
+    table: Table,
+    mail: Table,
 ) -> None:
     start, stop = table.span(block)
-    indptr, keys = _union(block, arrivals, graph, _link_edges(links, start, stop, table), mail)
+    indptr, keys = _union(block, arrivals, graph, _link_edges(*links, start, stop), mail)
 
     columns = nodes_in(keys) - np.uint32(start)
     leaving = np.flatnonzero(columns >= stop - start)
@@ -136,8 +151,16 @@ def _join_edges(
     squares = Adjacency(indptr, columns, squares_in(keys).copy(), far[firsts].astype(np.int64))
     del keys, leaving, far, ranks
 
+    at_links = np.flatnonzero(np.signbit(squares.values)) if len(links[0]) else NO_LINKS[0][:, 0]
+    if rule.mutual:
+        reach = squares.with_ghosts(mail, block, "reach")
+        shorter = np.minimum(np.repeat(reach[: len(squares)], np.diff(indptr)), reach[columns])
+        squares.values[squares.values > shorter] = np.inf
+    if rule.with_lengths:
+        table.put(block, lengths=np.sqrt(np.abs(squares.values)))
     inverse = 1 / squares.with_ghosts(mail, block, "scale").astype(np.float64)
     kernel = squares.scaled(-inverse, inverse)
+    kernel[at_links] = math.log(LINK_WEIGHT)
     kernel[kernel < -_LARGEST_EXPONENT] = -np.inf
     matrix = Adjacency(indptr, columns, np.exp(kernel, out=kernel), squares.ghosts)
     copies = matrix.with_ghosts(nodes, block, "copies")
@@ -165,9 +188,10 @@ def _union(
     return indptr, union
 
 
-def _link_edges(links: np.ndarray, start: int, stop: int, table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and keys of the links from this block, each as long as gives it LINK_WEIGHT."""
-    both_ways = np.concatenate([links, links[:, ::-1]])
-    mine = both_ways[(both_ways[:, 0] >= start) & (both_ways[:, 0] < stop)]
-    scales = table.take("radii", mine.ravel())[:, SCALE].reshape(-1, 2)
-    return mine[:, 0] - start, lists_of(-math.log(LINK_WEIGHT) * scales.prod(axis=1), mine[:, 1])
+def _link_edges(
+    ends: np.ndarray, distances: np.ndarray, start: int, stop: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and keys of the links from this block. A negative square marks a link."""
+    both_ways, squares = np.concatenate([ends, ends[:, ::-1]]), np.tile(-(distances**2), 2)
+    mine = (both_ways[:, 0] >= start) & (both_ways[:, 0] < stop)
+    return both_ways[mine, 0] - start, lists_of(squares[mine], both_ways[mine, 1])

@@ -47,7 +47,7 @@ class Cells:
 
 
 class Nodes(BaseModel):
-    table: Table  # rows, hashes, copies, first_row; and origin, where there is a previous graph
+    table: Table  # rows, hashes, copies (or their weight), first_row; origin, with a previous graph
     of_rows: Table  # node, for each input row
     layout: Table  # the fields of Cells
     renumbered: Table | None  # node, for each node of the previous graph
@@ -75,14 +75,21 @@ def build_nodes(
 ) -> Nodes:
     """`row_cost` is what later tasks will hold per node, in bytes; it sets the size of the blocks."""
     scratch, slabs = runner.scratch, scan.slabs
-    n_features = slabs.source.n_features
+    n_features = prepare.width
     layout = scratch.table("layout", durable=True)
     regions = previous.array("regions") if previous else _choose_regions(scan, prepare, seed)
     layout.put(0, regions=regions)
 
     mail = scratch.table("rows")
     posted = runner.map(
-        _post_rows, slabs.numbers, slabs=slabs, prepare=prepare, seed=seed, layout=layout, mail=mail
+        _post_rows,
+        slabs.numbers,
+        slabs=slabs,
+        weights=scan.weights,
+        prepare=prepare,
+        seed=seed,
+        layout=layout,
+        mail=mail,
     )
     cuts = _cut_into_blocks(runner, np.diff(sum(posted)), row_cost)
     table, replies = scratch.table("nodes", durable=True), scratch.table("replies")
@@ -115,7 +122,7 @@ def build_nodes(
 
 
 def _choose_regions(scan: Scan, prepare: Preparation, seed: int) -> np.ndarray:
-    count = min(region_count(scan.n_distinct, scan.sample.shape[1]), math.ceil(len(scan.sample) / 8))
+    count = min(region_count(scan.n_distinct, prepare.width), math.ceil(len(scan.sample) / 8))
     sample = prepare(scan.sample[np.argsort(grouping.scramble(scan.sample_hashes, seed))])[0]
     centres = grouping.k_means(sample, count)
     centres, sizes = grouping.means_by_label(sample, nearest_centre(sample, centres))
@@ -123,7 +130,13 @@ def _choose_regions(scan: Scan, prepare: Preparation, seed: int) -> np.ndarray:
 
 
 def _post_rows(
-    slab: int, slabs: Slabs, prepare: Preparation, seed: int, layout: Table, mail: Table
+    slab: int,
+    slabs: Slabs,
+    weights: Table | None,
+    prepare: Preparation,
+    seed: int,
+    layout: Table,
+    mail: Table,
 ) -> np.ndarray:
     """Send each distinct row of the slab to its region."""
     rows, regions = slabs.prepared(slab, prepare), layout.get(0, "regions")
@@ -134,7 +147,8 @@ def _post_rows(
     first_row = np.empty(len(order), np.int64)
     first_row[places[::-1]] = np.arange(*slabs.starts[slab : slab + 2])[::-1]  # the last write wins
     sent = picked[order]
-    mail.put(slab, rows=rows.take(sent, axis=0), hashes=hashes[sent], copies=np.bincount(places))
+    copies = np.bincount(places, weights.get(slab, "weight") if weights else None)
+    mail.put(slab, rows=rows.take(sent, axis=0), hashes=hashes[sent], copies=copies)
     mail.put(slab, first_row=first_row, places=places)
     return starts
 

@@ -27,9 +27,7 @@ class Rows:
         return len(self.nodes)
 
 
-def compare(
-    visitors: Rows, probes: np.ndarray, hosts: Rows, cell_starts: np.ndarray, manhattan: bool
-) -> None:
+def compare(visitors: Rows, probes: np.ndarray, hosts: Rows, cell_starts: np.ndarray, form: int) -> None:
     """For each probe (visitor, cell), compare the visitor with the hosts in that cell.
 
     `cell_starts` are node ids. The hosts' lists are improved too, unless they have no rows.
@@ -45,12 +43,12 @@ def compare(
         int(cell_starts[0]),
         hosts.lists,
         cell_starts - cell_starts[0],
-        manhattan,
+        form,
         workspace(int(np.diff(cell_starts).max()), hosts.values.shape[1]),
     )
 
 
-def compare_with_all(visitors: Rows, hosts: Rows, cell_starts: np.ndarray, manhattan: bool) -> None:
+def compare_with_all(visitors: Rows, hosts: Rows, cell_starts: np.ndarray, form: int) -> None:
     """An exact search of the hosts, whose own lists are left alone."""
     step = max(1, (1 << 20) // len(visitors))
     for first in range(0, len(cell_starts) - 1, step):
@@ -62,7 +60,7 @@ def compare_with_all(visitors: Rows, hosts: Rows, cell_starts: np.ndarray, manha
             probes,
             Rows(hosts.values[part], hosts.nodes[part], visitors.lists[:0]),
             starts,
-            manhattan,
+            form,
         )
 
 
@@ -80,4 +78,5 @@ def merged(cells: Cells, least: int) -> Cells:
     sums, counts = means_by_label(cells.centres * sizes[:, None].astype(np.float32), labels)
     totals = np.bincount(labels, sizes).astype(np.int64)
     centres = (sums * (counts / totals)[:, None]).astype(np.float32)
-    return Cells(cells.regions, starts_of(opens)[cells.region_starts], centres, starts_of(totals))
+    starts = np.append(cells.starts[:-1][opens], cells.starts[-1])
+    return Cells(cells.regions, starts_of(opens)[cells.region_starts], centres, starts)

@@ -7,6 +7,7 @@ from eigenfold_core.bandwidth import choose_global_bandwidth
 from eigenfold_core.errors import ConvergenceError
 from eigenfold_core.kernels.extend import SMALLEST_SCALE
 from eigenfold_core.kernels.lists import EMPTY, empty_lists, squares_in
+from eigenfold_core.metrics import form_of
 from eigenfold_core.settings import MAX_NEIGHBORS, ModelSettings
 from eigenfold_workers.execution.runner import Runner, log
 from eigenfold_workers.execution.scratch import Table
@@ -41,9 +42,9 @@ class Extent(BaseModel):
 
 
 def survey(runner: Runner, nodes: Nodes, settings: ModelSettings) -> tuple[Truth, Extent]:
-    k, manhattan = settings.n_neighbors, settings.metric == "manhattan"
+    k, form = settings.n_neighbors, form_of(settings.metric)
     wanted = MAX_NEIGHBORS + 1 if settings.bandwidth == "global" else k + 1
-    truth = Truth.search(runner, nodes, min(wanted, len(nodes) - 1), manhattan, settings.seed)
+    truth = Truth.search(runner, nodes, min(wanted, len(nodes) - 1), form, settings.seed)
     bandwidth = None
     if settings.bandwidth == "global":
         bandwidth, k = choose_global_bandwidth(truth.distances, k, holds_all=len(nodes) - 1 <= wanted)
@@ -54,9 +55,7 @@ def survey(runner: Runner, nodes: Nodes, settings: ModelSettings) -> tuple[Truth
     width = k + 1
     if np.count_nonzero(tied(truth)) > 0.005 * len(truth.nodes):
         if bandwidth is None:
-            truth = Truth.search(
-                runner, nodes, min(_TIES_FACTOR * k, len(nodes) - 1), manhattan, settings.seed
-            )
+            truth = Truth.search(runner, nodes, min(_TIES_FACTOR * k, len(nodes) - 1), form, settings.seed)
         width += int(tied(truth).max())
     return truth, Extent(k=k, width=min(width, len(nodes) - 1), global_bandwidth=bandwidth)
 
@@ -69,14 +68,14 @@ def build_graph(
     extent: Extent,
     previous: PreviousGraph | None,
 ) -> Graph:
-    k, manhattan, blocks = extent.k, settings.metric == "manhattan", nodes.table.blocks
+    k, form, blocks = extent.k, form_of(settings.metric), nodes.table.blocks
     cells = merged(nodes.cells(), 2 * extent.width)
     layout, started, lists, radii = (nodes.table.like(name) for name in ("layout", "lists", "lists", "radii"))
     cells.write(layout)
     runner.map(_start_lists, blocks, nodes=nodes, width=extent.width, previous=previous, out=started)
     if previous and extent.width <= previous.width:
-        started = refine(runner, nodes.table, started, manhattan, gaps_only=True)
-    shared = {"nodes": nodes.table, "layout": layout, "manhattan": manhattan, "started": started}
+        started = refine(runner, nodes.table, started, form, gaps_only=True)
+    shared = {"nodes": nodes.table, "layout": layout, "form": form, "started": started}
     active = sum(runner.map(_search_own_cells, blocks, lists=lists, radii=radii, **shared)) / len(nodes)
     started.drop()
     if previous:
@@ -102,7 +101,7 @@ def build_graph(
             lists = Probing(nodes.table, radii, layout, effort, builder).run(runner, lists, active)
         recall, is_enough = measure()
         for _ in range(0 if is_enough else 2):
-            lists = refine(runner, nodes.table, lists, manhattan)
+            lists = refine(runner, nodes.table, lists, form)
             recall, is_enough = measure()
             if is_enough:
                 break
@@ -127,11 +126,11 @@ def build_graph(
 
 
 def _builder(settings: ModelSettings, attempt: int, runner: Runner) -> Builder:
-    manhattan = settings.metric == "manhattan"
-    if (manhattan or settings.knn == "nndescent") and settings.recall < 1:
+    form = form_of(settings.metric)
+    if (settings.metric == "manhattan" or settings.knn == "nndescent") and settings.recall < 1:
         threads = 1 if runner.budget.is_cluster else runner.budget.slots
-        return DescentBuilder(manhattan, 1.5 + attempt, threads, settings.seed)
-    return CellsBuilder(manhattan)
+        return DescentBuilder(form, 1.5 + attempt, threads, settings.seed)
+    return CellsBuilder(form)
 
 
 def _start_lists(block: int, nodes: Nodes, width: int, previous: PreviousGraph | None, out: Table) -> None:
@@ -143,7 +142,7 @@ def _start_lists(block: int, nodes: Nodes, width: int, previous: PreviousGraph |
 
 
 def _search_own_cells(
-    block: int, nodes: Table, layout: Table, manhattan: bool, started: Table, lists: Table, radii: Table
+    block: int, nodes: Table, layout: Table, form: int, started: Table, lists: Table, radii: Table
 ) -> int:
     """Rows whose lists are not full search their own cell, which gives them a radius. Returns how many."""
     cells, found = Cells.read(layout), started.for_update(block, "lists")
@@ -152,7 +151,7 @@ def _search_own_cells(
     probes = np.column_stack([np.arange(len(rows)), np.repeat(np.arange(len(mine)), np.diff(cell_starts))])
     # Where every row searches, each finds its own neighbours and need not be told of others.
     hosts = Rows(rows.values, rows.nodes, found[:0]) if active.all() else rows
-    compare(rows, probes.compress(active, axis=0), hosts, cell_starts, manhattan)
+    compare(rows, probes.compress(active, axis=0), hosts, cell_starts, form)
     lists.put(block, lists=found)
     radii.put(block, radius=np.maximum(np.sqrt(squares_in(found)[:, -1]), SMALLEST_SCALE), active=active)
     return int(active.sum())

@@ -101,7 +101,7 @@ def _label(
 
 
 def shortest_links(
-    runner: Runner, nodes: Table, pieces: Pieces, count: int, manhattan: bool
+    runner: Runner, nodes: Table, pieces: Pieces, count: int, form: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of nodes that join the first `count` pieces into a tree, and their distances.
 
@@ -120,7 +120,7 @@ def shortest_links(
             "labels": pieces.labels,
             "queries": queries,
             "turn": turn,
-            "manhattan": manhattan,
+            "form": form,
         }
         nearest = np.min(runner.map(_nearest_in_piece, nodes.blocks, **shared), axis=0)
         links[:, moving] = nodes_in(nearest)
@@ -151,7 +151,7 @@ def _spanning_tree(rows: np.ndarray, piece: np.ndarray, count: int) -> np.ndarra
 
 
 def _nearest_in_piece(
-    block: int, nodes: Table, labels: Table, queries: Table, turn: int, manhattan: bool
+    block: int, nodes: Table, labels: Table, queries: Table, turn: int, form: int
 ) -> np.ndarray:
     """For each query, the key of the block's nearest node in the piece that the query names."""
     wanted, here = queries.get(turn, "pieces"), labels.get(block, "piece")
@@ -162,9 +162,7 @@ def _nearest_in_piece(
         if len(members):
             visitors = Rows(points[asking], np.full(len(asking), -1), empty_lists(len(asking), 1))
             cell_starts = np.append(np.arange(0, len(members), 256), len(members))
-            compare_with_all(
-                visitors, Rows(rows[members], members, visitors.lists[:0]), cell_starts, manhattan
-            )
+            compare_with_all(visitors, Rows(rows[members], members, visitors.lists[:0]), cell_starts, form)
             found = visitors.lists[:, 0]
             nearest[asking] = lists_of(squares_in(found), nodes.starts[block] + members[nodes_in(found)])
     return nearest

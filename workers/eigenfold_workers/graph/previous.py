@@ -10,7 +10,7 @@ import numpy as np
 from eigenfold_core.arrays import StoredArray
 from eigenfold_core.grouping import nearest_centre
 from eigenfold_core.kernels.lists import EMPTY, NO_NODE, empty_lists, nodes_in
-from eigenfold_core.preparation import Preparation
+from eigenfold_core.preparation import ARRAYS, Preparation
 from eigenfold_core.projectors import PROJECTOR
 from eigenfold_core.store import Version
 from eigenfold_workers.execution.mail import gather
@@ -62,7 +62,8 @@ class PreviousGraph:
         return self.version.manifest.arrays[GRAPH + "lists"].shape[1]
 
     def preparation(self) -> Preparation:
-        arrays = {name: self.version.array(PROJECTOR + name).read() for name in ("shift", "scale")}
+        stored = [name for name in ARRAYS if PROJECTOR + name in self.version.manifest.arrays]
+        arrays = {name: self.version.array(PROJECTOR + name).read() for name in stored}
         return Preparation.stored(arrays, self.version.manifest.settings.metric)
 
     def vectors(self, runner: Runner, nodes: Table) -> Table:

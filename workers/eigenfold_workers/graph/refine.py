@@ -15,7 +15,7 @@ _THROUGH_FOR_GAPS = 4
 _BYTES_PER_PAIR = 48
 
 
-def refine(runner: Runner, nodes: Table, lists: Table, manhattan: bool, gaps_only: bool = False) -> Table:
+def refine(runner: Runner, nodes: Table, lists: Table, form: int, gaps_only: bool = False) -> Table:
     """Better lists, in a new table. `lists` is dropped.
 
     With `gaps_only`, only the rows that have lost a few neighbours look, through their nearest few.
@@ -29,7 +29,7 @@ def refine(runner: Runner, nodes: Table, lists: Table, manhattan: bool, gaps_onl
         nodes.blocks,
         nodes=nodes,
         lists=lists,
-        manhattan=manhattan,
+        form=form,
         gaps_only=gaps_only,
         most=pairs,
         out=refined,
@@ -39,7 +39,7 @@ def refine(runner: Runner, nodes: Table, lists: Table, manhattan: bool, gaps_onl
 
 
 def _refine_block(
-    block: int, nodes: Table, lists: Table, manhattan: bool, gaps_only: bool, most: int, out: Table
+    block: int, nodes: Table, lists: Table, form: int, gaps_only: bool, most: int, out: Table
 ) -> None:
     rows, improved = nodes.get(block, "rows"), np.array(lists.get(block, "lists"))
     asking, through = np.arange(len(rows)), improved.shape[1]
@@ -60,8 +60,6 @@ def _refine_block(
         order, cuts = group_by(nodes.block_of(pairs[:, 1]), len(nodes.blocks))
         for other in np.flatnonzero(np.diff(cuts)).tolist():
             theirs = pairs.take(order[cuts[other] : cuts[other + 1]], axis=0)
-            improve_with_pairs(
-                queries, part, theirs, nodes.get(other, "rows"), nodes.starts[other], manhattan
-            )
+            improve_with_pairs(queries, part, theirs, nodes.get(other, "rows"), nodes.starts[other], form)
         improved[some] = part
     out.put(block, lists=improved)

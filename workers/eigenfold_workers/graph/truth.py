@@ -19,14 +19,14 @@ class Truth:
     lists: np.ndarray
 
     @classmethod
-    def search(cls, runner: Runner, nodes: Nodes, width: int, manhattan: bool, seed: int) -> "Truth":
+    def search(cls, runner: Runner, nodes: Nodes, width: int, form: int, seed: int) -> "Truth":
         sample = np.sort(
             np.random.default_rng(seed).choice(len(nodes), min(SAMPLE, len(nodes)), replace=False)
         )
         queries = runner.scratch.table("sample")
         queries.put(0, rows=nodes.table.take("rows", sample), nodes=sample)
         found = runner.map(
-            _search_block, nodes.table.blocks, nodes=nodes, queries=queries, width=width, manhattan=manhattan
+            _search_block, nodes.table.blocks, nodes=nodes, queries=queries, width=width, form=form
         )
         queries.drop()
         best = found[0]
@@ -44,10 +44,10 @@ class Truth:
         return float(found.mean()), float(found.std() / np.sqrt(len(found)))
 
 
-def _search_block(block: int, nodes: Nodes, queries: Table, width: int, manhattan: bool) -> np.ndarray:
+def _search_block(block: int, nodes: Nodes, queries: Table, width: int, form: int) -> np.ndarray:
     ids, cells = np.array(queries.get(0, "nodes")), nodes.cells()
     sample = Rows(queries.get(0, "rows"), ids, empty_lists(len(ids), width))
     mine = cells.within(*nodes.table.span(block))
     hosts = Rows.of_block(nodes.table, block, sample.lists[:0])
-    compare_with_all(sample, hosts, cells.starts[mine.start : mine.stop + 1], manhattan)
+    compare_with_all(sample, hosts, cells.starts[mine.start : mine.stop + 1], form)
     return sample.lists

@@ -10,7 +10,7 @@ from eigenfold_core.grouping import distinct
 from eigenfold_core.manifest import Link, Piece
 from eigenfold_workers.execution.runner import Runner, log
 from eigenfold_workers.execution.scratch import Table
-from eigenfold_workers.graph.adjacency import LINK_WEIGHT, Adjacency, build_adjacency
+from eigenfold_workers.graph.adjacency import LINK_WEIGHT, Adjacency, EdgeRule, build_adjacency
 from eigenfold_workers.graph.cells import Nodes
 from eigenfold_workers.graph.neighbors import Graph
 from eigenfold_workers.graph.pieces import find_pieces, shortest_links
@@ -38,22 +38,22 @@ def build_walk(
     nodes: Nodes,
     graph: Graph,
     alpha: float,
-    bandwidth: float | None,
-    manhattan: bool,
+    rule: EdgeRule,
+    form: int,
     n_neighbors: int | None,
 ) -> Walk:
     """With `n_neighbors`, which sets the size of an island, pieces are joined; without, they are left apart.
 
     Links' distances are in prepared units.
     """
-    table = build_adjacency(runner, nodes.table, graph, bandwidth, np.empty((0, 2), np.int64))
+    table = build_adjacency(runner, nodes.table, graph, rule)
     pieces = find_pieces(runner, nodes, table)
     count, links = pieces.count_linked(n_neighbors) if n_neighbors else len(pieces.sizes), []
     if n_neighbors and count > 1:
         log.info("joining %d pieces", count)
-        ends, distances = shortest_links(runner, nodes.table, pieces, count, manhattan)
+        ends, distances = shortest_links(runner, nodes.table, pieces, count, form)
         table.drop()
-        table = build_adjacency(runner, nodes.table, graph, bandwidth, ends)
+        table = build_adjacency(runner, nodes.table, graph, rule, (ends, distances))
         rows = nodes.table.take("first_row", ends[:_LISTED].ravel()).reshape(-1, 2).tolist()
         links = [
             Link(rows=pair, distance=gap, weight=LINK_WEIGHT)
@@ -111,7 +111,7 @@ def _normalise(
 
 
 def _list_exports(block: int, matrix: Adjacency, table: Table) -> np.ndarray:
-    """Store the rows that are other blocks' ghosts. By symmetry, they are those with an edge to that block."""
+    """Store the rows that are other blocks' ghosts: by symmetry, those with an edge to that block."""
     _, rows, ghosts = matrix.ghost_edges()
     receivers = table.block_of(matrix.ghosts)[ghosts]
     firsts = distinct(receivers * len(matrix) + rows)[0]

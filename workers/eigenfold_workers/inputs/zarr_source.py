@@ -11,7 +11,7 @@ import numpy as np
 import zarr
 
 from eigenfold_core.errors import EigenfoldError, InputError, MissingError
-from eigenfold_core.location import Folder, locate
+from eigenfold_core.location import Folder, Location, locate
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.inputs.sources import Source, Tiles
@@ -20,31 +20,72 @@ from eigenfold_workers.inputs.streaming import ChunkStream
 _DECODING_COPIES = 3  # a chunk is in memory as stored, as decoded, and in the result
 
 
-class ZarrSource(Source):
-    def __init__(self, data: Any, allow_missing_chunks: bool) -> None:
-        if isinstance(data, zarr.Array | zarr.Group):
-            node = data
-            if isinstance(node.store, zarr.storage.LocalStore):
-                self.name = str((node.store.root / node.path).absolute())
-        else:
-            self.name = str(locate(data))
-            node = _open(self.name)
-        if isinstance(node, zarr.Group):
-            raise InputError(
-                f"{self.name or 'the input'} is a Zarr group; name an array in it{_choices(node)}"
-            )
-        super().__init__(node.shape, node.dtype)
-        self._array = node
+class CheckedArray:
+    """A Zarr array whose errors are explained, and whose absent chunks are not read as data."""
+
+    def __init__(self, array: zarr.Array, name: str | None, allow_missing_chunks: bool) -> None:
+        self.array, self.name, self.shape, self.dtype = array, name, array.shape, np.dtype(array.dtype)
         self._allow_missing_chunks = allow_missing_chunks
-        self.chunk_rows = max(1, min(node.chunks[0], self.n_rows))
-        self._stream = ChunkStream.of(node, locate(self.name)) if self.name else None
+
+    def __getitem__(self, where: slice | tuple[slice, ...]) -> np.ndarray:
+        slices = where if isinstance(where, tuple) else (where,)
+        with self.explained(slices[0].start, slices[0].stop):
+            values = np.asarray(self.array[slices])
+        if values.size and not self._allow_missing_chunks:
+            corner = [int(part.start) for part in slices] + [0] * (values.ndim - len(slices))
+            self._refuse_absent_chunks(values, np.array(corner))
+        return values
+
+    @contextmanager
+    def explained(self, top: int, bottom: int) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, InputError):
+            raise
+        except Exception as error:  # each codec and store has its own kinds
+            cause = str(error).partition("\n")[0]
+            raise InputError(
+                f"cannot read rows {top} to {bottom - 1} of {self.name or 'the input'} ({cause}); "
+                "check that it is reachable and undamaged"
+            ) from None
+
+    def _refuse_absent_chunks(self, values: np.ndarray, corner: np.ndarray) -> None:
+        """An absent chunk reads as the fill value, so it changes when the fill value does."""
+        fill, chunks = self.array.fill_value or self.dtype.type(0), np.array(self.array.chunks)
+        is_fill = np.isnan if np.isnan(fill) else partial(np.equal, fill)
+        before = corner % chunks
+        starts = [
+            np.maximum(np.arange(-skipped, length, size), 0)
+            for skipped, length, size in zip(before, values.shape, chunks, strict=True)
+        ]
+        for low in np.argwhere(is_fill(values[np.ix_(*starts)])) * chunks - before:
+            if is_fill(values[tuple(map(slice, np.maximum(low, 0), low + chunks))]).all():
+                metadata = dataclasses.replace(self.array.metadata, fill_value=self.dtype.type(fill == 0))
+                refilled = zarr.Array(zarr.AsyncArray(metadata, self.array.store_path))  # type: ignore[type-var]
+                if not is_fill(refilled[tuple(place := (corner + low).tolist())]):
+                    where = f"row {place[0]}, column {place[1]}" if len(place) > 1 else f"value {place[0]}"
+                    raise InputError(
+                        f"the chunk at {where} of {self.name or 'the input'} was never stored; "
+                        f"write it, or pass --allow-missing-chunks if it really is all {fill}"
+                    )
+
+
+class ZarrSource(Source):
+    """A column is a place along the second axis, with all that lies along any further ones."""
+
+    def __init__(self, array: CheckedArray, location: Location | None) -> None:
+        super().__init__(array.shape, array.dtype)
+        self.name, self._checked, self._array, self._location = array.name, array, array.array, location
+        self.chunk_rows = max(1, min(self._array.chunks[0], self.n_rows))
+        self._stream = ChunkStream.of(self._array, location) if location and len(array.shape) == 2 else None
 
     @property
     def _chunk_cost(self) -> int:
-        return math.prod(self._array.chunks) * self.dtype.itemsize * _DECODING_COPIES
+        values = math.prod((*self._array.chunks[:2], *self._array.shape[2:]))
+        return values * self.dtype.itemsize * _DECODING_COPIES
 
     def reachability_check(self) -> Callable[[], object]:
-        return partial(_open, self.name) if self.name else super().reachability_check()
+        return partial(open_zarr, str(self._location)) if self._location else super().reachability_check()
 
     def check_budget(self, budget: Budget) -> None:
         if self._chunk_cost > budget.lone_task_bytes and not self._stream:
@@ -61,7 +102,7 @@ class ZarrSource(Source):
             return self._streamed(runner)
         width = self._array.chunks[1] * max(1, budget.task_bytes // self._chunk_cost)
         table = runner.scratch.table("input", [*range(0, self.n_rows, self.chunk_rows), self.n_rows])
-        across = math.ceil(self.n_features / width)
+        across = math.ceil(self._array.shape[1] / width)
         tiles = Tiles(table, self, across)
         places = list(np.ndindex(len(table.blocks), across))
         at_once = len(places) if self._chunk_cost <= budget.task_bytes else 1
@@ -99,59 +140,36 @@ class ZarrSource(Source):
         else:
             bands = self._stream.bands(key, heights)
         for block in blocks:
-            with self._explained(*tiles.table.span(block)):
+            with self._checked.explained(*tiles.table.span(block)):
                 band = next(bands)
             tiles.put(band[:, : self.n_features - left].astype(self.dtype, copy=False), block, place[1])
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self._read(start, stop, 0, self.n_features)
+        return self._read(start, stop, 0, self._array.shape[1])
 
     def _copy_tile(self, place: tuple[int, int], width: int, tiles: Tiles) -> None:
         left = place[1] * width
         tiles.put(self._read(*tiles.table.span(place[0]), left, left + width), *place)
 
     def _read(self, top: int, bottom: int, left: int, right: int) -> np.ndarray:
-        with self._explained(top, bottom):
-            values = np.asarray(self._array[top:bottom, left:right])
-        if not self._allow_missing_chunks:
-            self._refuse_absent_chunks(values, top, left)
-        return values
-
-    @contextmanager
-    def _explained(self, top: int, bottom: int) -> Iterator[None]:
-        try:
-            yield
-        except (MemoryError, InputError):
-            raise
-        except Exception as error:  # each codec and store has its own kinds
-            cause = str(error).partition("\n")[0]
-            raise InputError(
-                f"cannot read rows {top} to {bottom - 1} of {self.name or 'the input'} ({cause}); "
-                "check that it is reachable and undamaged"
-            ) from None
-
-    def _refuse_absent_chunks(self, values: np.ndarray, top: int, left: int) -> None:
-        """An absent chunk reads as the fill value, so it changes when the fill value does."""
-        height, width = self._array.chunks
-        fill = self._array.fill_value or self.dtype.type(0)
-        is_fill = np.isnan if np.isnan(fill) else partial(np.equal, fill)
-        for down, across in np.argwhere(is_fill(values[::height, ::width])) * (height, width):
-            if is_fill(values[down : down + height, across : across + width]).all():
-                metadata = dataclasses.replace(self._array.metadata, fill_value=self.dtype.type(fill == 0))
-                refilled = zarr.Array(zarr.AsyncArray(metadata, self._array.store_path))  # type: ignore[type-var]
-                if not is_fill(refilled[top + down, left + across]):
-                    raise InputError(
-                        f"the chunk at row {top + down}, column {left + across} of {self.name or 'the input'} "
-                        f"was never stored; write it, or pass --allow-missing-chunks if it really is all {fill}"
-                    )
+        values = self._checked[top:bottom, left:right]
+        return values.reshape(len(values), math.prod(values.shape[1:]))
 
 
-def _open(name: str) -> Any:
+def open_node(store: Any, path: str = "") -> Any:
+    """Consolidated metadata can be stale, and one unreadable entry in it would spoil all the others."""
+    try:
+        return zarr.open_array(store, path=path, mode="r")
+    except (FileNotFoundError, zarr.errors.NodeTypeValidationError):
+        return zarr.open_group(store, path=path, mode="r", use_consolidated=False)
+
+
+def open_zarr(name: str) -> Any:
     location = locate(name)
     if isinstance(location, Folder) and not location.path.exists():
-        raise InputError(f"{name} does not exist; give the path of a Zarr array")
+        raise InputError(f"{name} does not exist; check the path")
     try:
-        return zarr.open(location.zarr_store(read_only=True), mode="r")
+        return open_node(location.zarr_store(read_only=True))
     except EigenfoldError:
         raise
     except (FileNotFoundError, NotADirectoryError):
@@ -163,12 +181,3 @@ def _open(name: str) -> Any:
         raise InputError(
             f"cannot open {name} as a Zarr array ({cause}); check that it is reachable"
         ) from None
-
-
-def _choices(group: zarr.Group) -> str:
-    try:
-        members = group.members(max_depth=2)
-    except Exception:  # the hint must not hide the error
-        return ""
-    names = sorted(name for name, node in members if isinstance(node, zarr.Array) and node.ndim == 2)
-    return f", such as {', '.join(names[:5])}" if names else ""

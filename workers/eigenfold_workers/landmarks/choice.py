@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eigenfold_core.metrics import form_of
 from eigenfold_core.preparation import Preparation
 from eigenfold_core.settings import ModelSettings
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.graph.adjacency import EdgeRule
 from eigenfold_workers.graph.cells import Nodes, build_nodes
 from eigenfold_workers.graph.neighbors import Graph, build_graph, survey
 from eigenfold_workers.graph.walk import Walk, build_walk
 from eigenfold_workers.inputs.scan import scan
-from eigenfold_workers.inputs.sources import MemorySource, Tiles
+from eigenfold_workers.inputs.sources import Tiles
 from eigenfold_workers.solve.rounds import SPARE
 
 MODEL_BYTES = 512_000_000
@@ -72,33 +74,38 @@ def ranks_in_cells(nodes: Nodes, block: int, per_cell: np.ndarray) -> np.ndarray
 
 
 def choose_landmarks(
-    runner: Runner, fit: Chosen, count: int, settings: ModelSettings, row_cost: int
-) -> Chosen:
-    if count >= len(fit.nodes):
-        return fit
-    sizes = np.diff(fit.nodes.cells().starts)
+    runner: Runner,
+    of: Nodes,
+    walk: Walk | None,
+    count: int,
+    settings: ModelSettings,
+    row_cost: int,
+    joined: bool = False,
+) -> Chosen | None:
+    """About `count` of the nodes, from every cell, and the islands of their `walk`. None if that is all."""
+    if count >= len(of):
+        return None
+    sizes = np.diff(of.cells().starts)
     least = np.minimum(sizes, min(_PER_CELL, count // (2 * len(sizes))))
     quotas = least + spread_over(sizes - least, count - least.sum())
-    picked, with_islands = fit.nodes.table.like("picked"), fit.walk.island_nodes <= count // 4
-    picked = picked.sized(
-        runner.map(_pick, picked.blocks, fit=fit, quotas=quotas, with_islands=with_islands, out=picked)
+    picked, islands = (
+        of.table.like("picked"),
+        walk.table if walk and walk.island_nodes <= count // 4 else None,
     )
+    picked = picked.sized(runner.map(_pick, picked.blocks, of=of, quotas=quotas, islands=islands, out=picked))
 
     # From here on the landmarks are an input like any other, already prepared.
-    like = MemorySource(np.empty((0, fit.nodes.n_features), np.float32))
-    scanned = scan(runner, Tiles(picked, like), needs_direction=False)
-    unchanged = Preparation("euclidean", np.zeros(like.n_features), 1.0)
+    scanned = scan(runner, Tiles.of_floats(picked, of.n_features), needs_direction=False)
     settings = settings.model_copy(update={"bandwidth": "adaptive"})  # a fixed one would not span their gaps
-    nodes = build_nodes(runner, scanned, unchanged, settings.seed, row_cost, None)
+    nodes = build_nodes(runner, scanned, Preparation.unchanged(of.n_features), settings.seed, row_cost, None)
     graph = build_graph(runner, nodes, settings, *survey(runner, nodes, settings), None)
-    walk = build_walk(runner, nodes, graph, settings.alpha, None, settings.metric == "manhattan", None)
+    joining = settings.n_neighbors if joined else None
+    walk = build_walk(runner, nodes, graph, settings.alpha, EdgeRule(), form_of(settings.metric), joining)
     return Chosen(nodes, graph, walk, picked, quotas)
 
 
-def _pick(block: int, fit: Chosen, quotas: np.ndarray, with_islands: bool, out: Table) -> int:
-    is_island = fit.walk.table.get(block, "mass") == 0
-    rows = np.flatnonzero((ranks_in_cells(fit.nodes, block, quotas) < 0) | (is_island & with_islands))
-    out.put(
-        block, node=fit.nodes.table.starts[block] + rows, **{"0": fit.nodes.table.get(block, "rows")[rows]}
-    )
+def _pick(block: int, of: Nodes, quotas: np.ndarray, islands: Table | None, out: Table) -> int:
+    is_picked = ranks_in_cells(of, block, quotas) < 0
+    rows = np.flatnonzero(is_picked | (islands.get(block, "mass") == 0) if islands else is_picked)
+    out.put(block, node=of.table.starts[block] + rows, **{"0": of.table.get(block, "rows")[rows]})
     return len(rows)

@@ -5,17 +5,17 @@ import math
 import numpy as np
 
 from eigenfold_core.kernels.lists import nodes_in
-from eigenfold_core.manifest import NystromRecord
+from eigenfold_core.manifest import NeighborKind, NeighborRecord
 from eigenfold_core.projectors import PROJECTOR
-from eigenfold_core.projectors.nystrom import Averages, LandmarkIndex
+from eigenfold_core.projectors.search import Averages, LandmarkIndex
 from eigenfold_core.settings import Metric, ModelSettings
 from eigenfold_workers.draft import Column, Draft
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
-from eigenfold_workers.graph.adjacency import Adjacency
+from eigenfold_workers.graph.adjacency import Adjacency, EdgeRule
 from eigenfold_workers.landmarks.choice import Chosen
 
-NOVEL_SHARE = 0.01
+_NOVEL_SHARE = 0.01
 _EXACT_UP_TO = 4096  # landmarks, if they also hold no more than _EXACT_VALUES
 _EXACT_VALUES = 1 << 18
 _CALIBRATION_ROWS = 2048
@@ -23,7 +23,31 @@ _DOUBTED_SHARE = 0.1
 _NEVER = 1e30
 
 
-def write_index(runner: Runner, chosen: Chosen, draft: Draft) -> None:
+def novelty_threshold(remoteness: np.ndarray) -> float:
+    """From that of ordinary rows, each measured as if it were new."""
+    return max(float(np.quantile(remoteness, 1 - _NOVEL_SHARE)) * (1 + 1e-4), 1e-12)  # ties are not novel
+
+
+def build_index(
+    runner: Runner, chosen: Chosen, draft: Draft, settings: ModelSettings, kind: NeighborKind, rule: EdgeRule
+) -> NeighborRecord:
+    """Write the landmarks and their index, and tune the search. `rule` holds if they are all the nodes."""
+    _write_index(runner, chosen, draft)
+    rule = rule if chosen.picked is None else EdgeRule()
+    untuned = NeighborRecord(
+        kind=kind,
+        novelty_threshold=1,
+        n_neighbors=min(chosen.graph.k, settings.n_neighbors) if kind == "median" else chosen.graph.k,
+        bandwidth=rule.bandwidth or 0,
+        mutual=rule.mutual,
+        t=settings.t,
+        beam=0,
+        doubtful=_NEVER,
+    )
+    return _tune_search(runner, chosen, draft, settings, untuned)
+
+
+def _write_index(runner: Runner, chosen: Chosen, draft: Draft) -> None:
     table, cells = chosen.walk.table, chosen.nodes.cells()
     n_edges = [
         int(table.get(block, "indptr", table.span(block)[1] - table.starts[block])[0])
@@ -55,17 +79,14 @@ def _index_block(block: int, first_edge: int, table: Table, out: Table) -> None:
     out.put(block, edges=edges, edge_starts=first_edge + matrix.indptr[block > 0 :], radii=radii)
 
 
-def tune_search(
-    runner: Runner, chosen: Chosen, draft: Draft, settings: ModelSettings, bandwidth: float | None
-) -> NystromRecord:
+def _tune_search(
+    runner: Runner, chosen: Chosen, draft: Draft, settings: ModelSettings, record: NeighborRecord
+) -> NeighborRecord:
     """Find the narrowest beam that meets the recall, and the novelty threshold.
 
     Both come from landmarks that are searched for as if they were not there.
     """
-    k, count = chosen.graph.k, len(chosen.nodes)
-    record = NystromRecord(
-        novelty_threshold=1, n_neighbors=k, bandwidth=bandwidth or 0, beam=0, doubtful=_NEVER
-    )
+    k, count = record.n_neighbors, len(chosen.nodes)
 
     def leave_out(sample: np.ndarray, recorded: int = 0) -> Averages:
         parts = np.array_split(sample, min(readers(runner, draft), 1 + len(sample) * count // 2_000_000))
@@ -93,8 +114,7 @@ def tune_search(
     remoteness = leave_out(
         np.linspace(0, count - 1, min(_CALIBRATION_ROWS, count)).astype(np.int64)
     ).remoteness
-    threshold = max(float(np.quantile(remoteness, 1 - NOVEL_SHARE)) * (1 + 1e-4), 1e-12)  # ties are not novel
-    return record.model_copy(update={"novelty_threshold": threshold})
+    return record.model_copy(update={"novelty_threshold": novelty_threshold(remoteness)})
 
 
 def readers(runner: Runner, draft: Draft) -> int:
@@ -106,10 +126,9 @@ def readers(runner: Runner, draft: Draft) -> int:
 
 
 def _leave_out(
-    sample: np.ndarray, draft: Draft, record: NystromRecord, metric: Metric, recorded: int
+    sample: np.ndarray, draft: Draft, record: NeighborRecord, metric: Metric, recorded: int
 ) -> Averages:
     arrays = draft.read(PROJECTOR)
-    no_values = np.empty((len(arrays["rows"]), 0), np.float32)
     return LandmarkIndex(record, arrays, metric).average(
-        arrays["rows"][sample], no_values, np.array(sample), recorded
+        arrays["rows"][sample], None, np.array(sample), recorded
     )

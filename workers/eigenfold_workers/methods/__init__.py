@@ -2,13 +2,15 @@
 
 from typing import Protocol
 
-from eigenfold_core.settings import ModelSettings
+from eigenfold_core.settings import EUCLIDEAN_METRICS, ModelSettings
 from eigenfold_workers.execution.budget import Budget
-from eigenfold_workers.methods import pca, spectral
+from eigenfold_workers.methods import isomap, locally_linear, pca, pictures, scaling, spectral
 from eigenfold_workers.methods.base import Fitted, Job, Needs
 
 
 class Method(Protocol):
+    """`n_features` is the width of the prepared rows."""
+
     def needs(self, n_rows: int, n_features: int, settings: ModelSettings) -> Needs:
         """Raises InputError if the method cannot fit an input of this shape."""
 
@@ -18,4 +20,20 @@ class Method(Protocol):
     def fit(self, job: Job) -> Fitted: ...
 
 
-METHODS: dict[str, Method] = {"diffusion": spectral, "laplacian": spectral, "pca": pca}
+_METHODS: dict[str, Method] = {
+    "diffusion": spectral,
+    "laplacian": spectral,
+    "isomap": isomap,
+    "lle": locally_linear,
+    "ltsa": locally_linear,
+    "pca": pca,
+    "mds": scaling,
+    "kernel-pca": scaling,
+    "tsne": pictures,
+    "umap": pictures,
+}
+
+
+def method_for(settings: ModelSettings) -> Method:
+    is_linear = settings.method == "mds" and settings.metric in EUCLIDEAN_METRICS  # that is PCA, exactly
+    return pca if is_linear else _METHODS[settings.method]

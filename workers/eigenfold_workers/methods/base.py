@@ -1,10 +1,11 @@
 """What a method is given, and what it returns."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
+from eigenfold_core.errors import InputError
 from eigenfold_core.manifest import ProjectorRecord
 from eigenfold_core.settings import ModelSettings
 from eigenfold_core.store import Version
@@ -13,6 +14,11 @@ from eigenfold_workers.execution.journal import Journal
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.inputs.scan import Scan
+from eigenfold_workers.solve.rounds import SPARE
+
+__all__ = ["SPARE", "Fitted", "Job", "Needs", "check_spread"]
+
+_WIDEST = 1e32  # leaves coordinates a factor of a million to either end of float32's range
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,11 @@ class Needs:
     store: int
     core_seconds: float
 
+    def __add__(self, other: "Needs") -> "Needs":
+        """Of two steps, one after the other."""
+        _, *totals = (ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True))
+        return Needs(max(self.least_task, other.least_task), *totals)
+
 
 class Fitted(BaseModel):
     """A method's result. Its projector's arrays are in the draft, all but the affine map."""
@@ -43,3 +54,13 @@ class Fitted(BaseModel):
     eigenvalues: list[float]
     projector: ProjectorRecord
     report: dict[str, Any]  # fields of Report
+
+
+def check_spread(deviation: float) -> None:
+    """Of the widest coordinate."""
+    if deviation <= 0:
+        raise InputError("all rows are identical, so there is nothing to embed; check the input")
+    if not 1 / _WIDEST < deviation < _WIDEST:
+        raise InputError(
+            f"the rows' spread of {deviation:.0e} does not suit float32 coordinates; rescale them"
+        )

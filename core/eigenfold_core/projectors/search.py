@@ -1,0 +1,54 @@
+"""The search for the landmarks around a row, which every projector of a graph method starts with."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from eigenfold_core.kernels.compile import read_only
+from eigenfold_core.kernels.extend import Landmarks, extend
+from eigenfold_core.manifest import NeighborRecord
+from eigenfold_core.metrics import form_of
+from eigenfold_core.settings import Metric
+
+_NONE_LEFT_OUT = np.empty(0, np.int64)
+_NO_NODES, _NO_SHARES = np.empty((0, 0), np.int64), np.empty((0, 0), np.float64)
+_NO_KEYS = np.empty((0, 0), np.uint64)
+
+
+class Averages(NamedTuple):
+    values: np.ndarray  # (rows, columns) float64
+    remoteness: np.ndarray  # (rows,) float32: novelty before calibration
+    chosen: np.ndarray  # (rows, recorded) landmarks, if asked for
+    shares: np.ndarray  # their weights, not normalised; 0 where there is none
+    nearest: np.ndarray  # (rows, listed) neighbour lists, if asked for
+
+
+class LandmarkIndex:
+    """Finds and weighs the landmarks around a row, by the same edge rule as the fit."""
+
+    def __init__(self, record: NeighborRecord, arrays: Mapping[str, np.ndarray], metric: Metric) -> None:
+        self.landmarks = Landmarks(*(read_only(arrays[name]) for name in Landmarks._fields))
+        search = record.beam, record.doubtful, form_of(metric)
+        self._rule = record.n_neighbors, record.bandwidth, record.mutual, *search
+
+    def average(
+        self,
+        prepared: np.ndarray,
+        values: np.ndarray | None = None,
+        left_out: np.ndarray = _NONE_LEFT_OUT,
+        recorded: int = 0,
+        listed: int = 0,
+    ) -> Averages:
+        """Average `values`, one row per landmark, around each prepared row. At most k + 3 can be `listed`."""
+        count = len(prepared)
+        values = np.empty((len(self.landmarks.rows), 0), np.float32) if values is None else values
+        found = Averages(
+            np.zeros((count, values.shape[1])),
+            np.empty(count, np.float32),
+            np.zeros((count, recorded), np.int64) if recorded else _NO_NODES,
+            np.zeros((count, recorded)) if recorded else _NO_SHARES,
+            np.empty((count, listed), np.uint64) if listed else _NO_KEYS,
+        )
+        extend(read_only(prepared), left_out, self.landmarks, read_only(values), *self._rule, *found)
+        return found

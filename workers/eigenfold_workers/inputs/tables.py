@@ -1,0 +1,200 @@
+"""CSV and Parquet files, read by DuckDB. Numeric columns are the features; the rest are labels."""
+
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from eigenfold_core.errors import InputError
+from eigenfold_core.extras import optional
+from eigenfold_core.location import Folder, Location
+from eigenfold_core.settings import InputSettings
+from eigenfold_workers.execution.budget import Budget
+from eigenfold_workers.execution.runner import Runner, log
+from eigenfold_workers.inputs.labels import Input
+from eigenfold_workers.inputs.sources import Source, Tiles
+
+_LOCAL_ONLY = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_ID_NAMES = ("id", "index", "unnamed: 0", "__index_level_0__")
+_MISSING = ["", "NA", "N/A", "#N/A", "null", "NULL"]
+_LOOKS_NUMERIC = r"^\W{0,3}\d[\d\s.,'’]*([eE][-+]?\d+)?\W{0,3}$"
+
+
+def open_table(location: Location, settings: InputSettings, label: str | None) -> Input:
+    if not (isinstance(location, Folder) and location.path.exists()):
+        raise InputError(f"{location} is not a file on this machine; check the path, or download it first")
+    table = _Table(location)
+    skipped, id_column = set(settings.skip_columns or ()), settings.id_column
+    if unknown := sorted({*skipped, id_column or table.names[0]} - set(table.names)):
+        raise InputError(f"{location} has no column {unknown[0]!r}; it has {', '.join(table.names[:8])}")
+    has_header = table.has_header()
+    if id_column is None:
+        is_unnamed = has_header and not table.names[0].removeprefix("column").strip("0")
+        named = [name for name in table.names if name.lower() in _ID_NAMES or is_unnamed]
+        id_column = next((name for name in named if name not in skipped), None)
+    candidates = [name for name in table.names if name not in (*skipped, id_column, label)]
+    features = [name for name in candidates if table.width_of(name)]
+    labels = [name for name in candidates if name not in features]
+    table.refuse_numbers_as_text(labels)
+    if not features:
+        raise InputError(f"{location} has no numeric column; save one row of numbers on each line")
+    if labels:
+        log.info("not features, as they are not numbers: %s", ", ".join(labels[:20]))
+    if id_column is None and labels[:1] == table.names[:1] and table.is_unique(labels[0]):
+        id_column = labels[0]
+
+    source, columns = (
+        _TableSource(table, features),
+        {name: partial(table.column, name) for name in table.names},
+    )
+    if not has_header:
+        _refuse_numbered_header(source)
+    is_named = has_header and source.n_features == len(features)
+    return Input(source, features if is_named else None, columns.get(id_column or ""), columns)
+
+
+class _Table:
+    def __init__(self, file: Folder) -> None:
+        self.file, self._duckdb = file, optional("duckdb", "tables")
+        optional("pyarrow", "tables")
+        self._connection = self._duckdb.connect(config={**_LOCAL_ONLY, "threads": 1, "temp_directory": ""})
+        pattern = glob.escape(str(file)) + ("/**/*.parquet" if file.path.is_dir() else "")
+        self.is_csv = not str(file).lower().endswith((".parquet", ".pq"))
+        with self._explained():
+            if self.is_csv:
+                self._rows = self._connection.read_csv(pattern, sample_size=-1, na_values=_MISSING)
+            else:
+                self._rows = self._connection.read_parquet(pattern)
+            self._types = dict(zip(self._rows.columns, self._rows.types, strict=True))
+            self.names = list(self._types)
+            some_value = " OR ".join(f"{_quoted(name)} IS NOT NULL" for name in self.names[:200])
+            self._rows = self._rows.filter(some_value) if self.is_csv else self._rows
+            counted = ", ".join(
+                f"count({_quoted(name)})" for name in self.names if not self._is_numeric(name)
+            )
+            self.n_rows, *counts = self._rows.aggregate(f"count(*), {counted}".strip(", ")).fetchall()[0]
+        texts = [name for name in self.names if not self._is_numeric(name)]
+        self._filled = dict(zip(texts, counts, strict=True))
+        self.names = [name for name in self.names if self._filled.get(name, 1)] or self.names
+
+    def has_header(self) -> bool:
+        return not all(name.startswith("column") and name[6:].isdigit() for name in self.names)
+
+    def width_of(self, name: str) -> int:
+        """How many features a column gives: one for numbers, and its length for a list of them."""
+        kind = self._types[name]
+        if kind.id in ("list", "array") and _is_number(kind.children[0][1]):
+            with self._explained():
+                return (self._rows.select(f"len({_quoted(name)})").limit(1).fetchall() or [[0]])[0][0] or 0
+        return int(self._is_numeric(name))
+
+    def is_single_precision(self, name: str) -> bool:
+        return str(self._types[name]).startswith("FLOAT")
+
+    def is_unique(self, name: str) -> bool:
+        """Judged on the first rows."""
+        first = next(self.column(name, 10_000), np.empty(0))
+        return len(set(first.tolist())) == len(first)
+
+    def refuse_numbers_as_text(self, names: list[str]) -> None:
+        """One stray value makes a whole column text, and it must not be dropped in silence."""
+        for name in (name for name in names if self._types[name].id == "varchar"):
+            value = _quoted(name)
+            looks, is_not = (
+                f"regexp_matches({value}, '{_escaped(_LOOKS_NUMERIC)}')",
+                f"try_cast({value} AS DOUBLE) IS NULL",
+            )
+            with self._explained():
+                query = f"count_if({looks}), first({value}) FILTER ({is_not} AND {value} IS NOT NULL)"
+                numbers, stray = self._rows.aggregate(query).fetchall()[0]
+            if (numbers or 0) > self._filled[name] / 2:
+                found = f"values such as {stray[:40]!r}" if stray else "numbers as text"
+                raise InputError(
+                    f"column {name!r} of {self.file} holds {found}; write plain numbers "
+                    "with a decimal point, or name it in --skip-columns or --id-column"
+                )
+
+    def column(self, name: str, step: int) -> Iterator[np.ndarray]:
+        for batch in self.batches([name], step):
+            yield batch[0].to_numpy(zero_copy_only=False)
+
+    def batches(self, names: list[str], step: int) -> Iterator[list[Any]]:
+        with self._explained():
+            for batch in self._rows.select(", ".join(map(_quoted, names))).to_arrow_reader(step):
+                yield batch.columns
+
+    def _is_numeric(self, name: str) -> bool:
+        return _is_number(self._types[name])
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (self._duckdb.Error, OSError) as error:
+            cause = " ".join(line.strip() for line in str(error).splitlines()[:4])[:300]
+            kind = "CSV in UTF-8, with the same columns on every line" if self.is_csv else "Parquet"
+            raise InputError(f"cannot read {self.file} ({cause}); save it as {kind}") from None
+
+
+class _TableSource(Source):
+    """It can only be read from the start, so it is copied to scratch."""
+
+    def __init__(self, table: _Table, names: list[str]) -> None:
+        self._table, self._names, self._widths = table, names, [table.width_of(name) for name in names]
+        dtype = np.float32 if all(map(table.is_single_precision, names)) else np.float64
+        super().__init__((table.n_rows, sum(self._widths)), np.dtype(dtype))
+        self.name = str(table.file)
+
+    def needs_staging(self, budget: Budget) -> bool:
+        return True
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return next(self._slabs(stop), np.empty((0, self.n_features), self.dtype))[start:]
+
+    def _staged(self, runner: Runner) -> Tiles:
+        tiles, count = Tiles(runner.scratch.table("input", self.slab_starts(runner.budget)), self), 0
+        for block, rows in enumerate(self._slabs(tiles.table.starts[1]) if self.n_rows else ()):
+            tiles.put(rows, block, 0)
+            count += len(rows)
+        if count != self.n_rows:
+            raise InputError("the input changed during the fit; run it again once the input is complete")
+        return tiles
+
+    def _slabs(self, step: int) -> Iterator[np.ndarray]:
+        for columns in self._table.batches(self._names, step):
+            parts = zip(self._names, columns, self._widths, strict=True)
+            yield np.hstack([self._numbers(*part) for part in parts])
+
+    def _numbers(self, name: str, column: Any, width: int) -> np.ndarray:
+        """A missing number becomes NaN."""
+        count = len(column)
+        if hasattr(column, "value_lengths"):
+            if np.any(column.value_lengths().to_numpy(zero_copy_only=False) != width):
+                raise InputError(f"the lists in column {name!r} differ in length; make them all {width} long")
+            column = column.flatten()
+        return column.cast(self.dtype.name, safe=False).to_numpy(zero_copy_only=False).reshape(count, width)
+
+
+def _refuse_numbered_header(source: _TableSource) -> None:
+    first = source.read(0, 1).ravel()
+    if len(first) > 2 and any(np.array_equal(first, start + np.arange(len(first))) for start in (0, 1)):
+        raise InputError(
+            f"the first line of {source.name} counts up, so it may be a header; name the columns with letters"
+        )
+
+
+def _is_number(kind: Any) -> bool:
+    return kind.id in ("float", "double", "decimal", "boolean", "integer", "uinteger") or kind.id.endswith(
+        "int"
+    )
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _escaped(text: str) -> str:
+    return text.replace("'", "''")
