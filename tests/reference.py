@@ -196,3 +196,35 @@ def assert_solved(model, truth=None, within=0.01):
     assert columns.max() < within, f"columns are off by {columns}"
     gram = vectors[truth.rows].T @ (truth.mass[:, None] * vectors[truth.rows])
     np.testing.assert_allclose(gram, np.eye(len(gram)), atol=1e-3)
+
+
+def procrustes_error(found, expected, then=None):
+    """Relative RMS error after the best rigid motion, or that of the pair `then` under the same one."""
+    found, expected = np.asarray(found, float), np.asarray(expected, float)
+    ours, theirs = found.mean(axis=0), expected.mean(axis=0)
+    rotation = scipy.linalg.orthogonal_procrustes(found - ours, expected - theirs)[0]
+    found, expected = then or (found, expected)
+    return relative_rms((found - ours) @ rotation, expected - theirs)
+
+
+def roll_with_truth(n, seed=0, noise=0.0, hole=False):
+    """A swiss roll in three dimensions, and each row's arc length and height."""
+    rng = np.random.default_rng(seed)
+    turn, height = np.pi * np.sqrt(rng.uniform(1.5**2, 4.5**2, n)), rng.uniform(0, 21, n)
+    arc = (turn * np.sqrt(1 + turn**2) + np.arcsinh(turn)) / 2
+    kept = ~(hole & (np.abs(arc - 55) < 15) & (np.abs(height - 10.5) < 7))
+    rows = (
+        np.column_stack([turn * np.cos(turn), height, turn * np.sin(turn)]) + rng.normal(size=(n, 3)) * noise
+    )
+    return rows[kept].astype(np.float32), np.column_stack([arc, height])[kept]
+
+
+def sphere(n, dimension=2, seed=0):
+    rows = noise(n, dimension + 1, seed)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def affine_r2(coordinates, truth):
+    """The share of each column of `truth` that an affine map of the coordinates explains."""
+    basis = np.column_stack([np.asarray(coordinates, float), np.ones(len(truth))])
+    return 1 - (truth - basis @ np.linalg.lstsq(basis, truth)[0]).var(axis=0) / truth.var(axis=0)

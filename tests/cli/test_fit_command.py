@@ -61,7 +61,7 @@ def test_progress_is_a_live_line_per_stage_on_a_terminal(tmp_path):
     options = {"cwd": tmp_path, "env": os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}, "text": True}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, **options) as process:
         os.close(theirs)
-        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # Linux's end of file
+        with os.fdopen(ours, "rb", buffering=0) as terminal, suppress(OSError):  # Linux's end of file
             while read := terminal.read(4096):
                 shown += read
         assert "projection error" in process.stdout.read()
@@ -99,7 +99,7 @@ def test_every_setting_is_in_the_help_and_the_manual(run):
         ("nowhere.zarr store", "nowhere.zarr does not exist"),
         ("folder store", "is not a Zarr array"),
         ("broken.toml store", "is not a Zarr array"),
-        ("group.zarr store", "is a Zarr group; name an array in it, such as obsm/X_pca"),
+        ("group.zarr store", "is a group; name an array in it, such as obsm/X_pca, obsm/X_umap"),
         ("nan.zarr store", "row 41 holds NaN or infinity"),
         ("inf.zarr store", "row 41 holds NaN or infinity"),
         ("few.zarr store", "10 rows are too few"),
@@ -113,7 +113,7 @@ def test_every_setting_is_in_the_help_and_the_manual(run):
         ("rows.zarr store --alpha nan", "alpha cannot be 'nan'"),
         ("rows.zarr store --landmarks 5", "landmarks must exceed"),
         ("rows.zarr store --memory lots", "memory cannot be 'lots'"),
-        ("rows.zarr store --memory 10MB", "too little"),
+        ("rows.zarr store --memory 10MB", "needs 600MB of memory; raise --memory"),
         ("rows.zarr store --metric manhattan --knn cells", "use knn nndescent"),
         ("rows.zarr store --config nowhere.toml", "cannot read nowhere.toml"),
         ("rows.zarr store --config broken.toml", "is not TOML"),
@@ -124,7 +124,8 @@ def test_a_bad_input_gets_one_line_and_publishes_nothing(run, rows, store, argum
     for name, value in ("nan", np.nan), ("inf", np.inf):
         zarr.create_array(f"{name}.zarr", data=np.insert(rows, 41, value, axis=0))
     zarr.create_array("few.zarr", data=rows[:10])
-    zarr.open_group("group.zarr", mode="w").create_array("obsm/X_pca", data=rows)
+    for name in ("obsm/X_pca", "obsm/X_umap"):
+        zarr.open_group("group.zarr", mode="a").create_array(name, data=rows)
     Path("folder").mkdir()
     Path("broken.toml").write_text("alpha: 1")
     Path("unknown.toml").write_text("colour = 1")

@@ -23,7 +23,8 @@ def test_the_output_is_what_the_model_answers(run, model, monkeypatch, slab_byte
     new[5], new[600] = np.nan, 1000
     zarr.create_array("new.zarr", data=new, chunks=(50, 2))
     printed, expected = run("project store new.zarr out.zarr --json").json, model.project(new)
-    assert printed == {"version": model.version, "rows": 701, "novel": expected.is_novel.sum(), "not_ok": 1}
+    counts = {"rows": 701, "novel": expected.is_novel.sum(), "not_ok": 1}
+    assert printed == {"version": model.version, "coverage": 1, **counts}
     output = zarr.open_group("out.zarr", mode="r")
     assert output.attrs["version"] == model.version
     assert sorted(output) == ["coordinates", "novelty", "status"]

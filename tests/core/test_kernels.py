@@ -13,8 +13,8 @@ from eigenfold_core.kernels.candidates import list_second_neighbors
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.distances import improve_with_pairs
 from eigenfold_core.kernels.lists import empty_lists, lists_of, nodes_in, squares_in
-from eigenfold_core.manifest import NystromRecord
-from eigenfold_core.projectors.nystrom import LandmarkIndex
+from eigenfold_core.manifest import NeighborRecord
+from eigenfold_core.projectors.search import LandmarkIndex
 from eigenfold_workers.graph.compare import Rows, compare, compare_with_all
 
 
@@ -76,7 +76,7 @@ def test_pairs_offered_twice_and_in_any_order_leave_the_nearest():
 def test_second_neighbours_are_those_not_yet_listed():
     indices, distances = reference.exact_neighbors(reference.noise(60, 3), 4)
     lists, out = lists_of(distances**2, indices), np.empty((60 * 16 + 1, 2), np.uint32)
-    count = list_second_neighbors(lists, 0, indices, lists, np.zeros(64, np.int64), out)
+    count = list_second_neighbors(lists, np.arange(60), indices, lists, np.zeros(64, np.int64), out)
     expected = {(i, j) for i, own in enumerate(indices) for j in set(indices[own].ravel()) - {i, *own}}
     assert sorted(map(tuple, out[:count])) == sorted(expected)
 
@@ -156,10 +156,21 @@ def test_the_extension_is_a_kernel_average(beam):
         "edge_starts": graph.indptr.astype(np.int64),
         "edges": graph.indices.astype(np.uint32),
         "regions": rows[:1],
+        "region_starts": np.array([0, 1]),
+        "centres": rows[:1],
         "entry_starts": np.array([0, 1]),
         "entries": np.zeros(1, np.uint32),
     }
-    record = NystromRecord(novelty_threshold=1, n_neighbors=k, bandwidth=0, beam=beam)
+    record = NeighborRecord(
+        kind="nystrom",
+        novelty_threshold=1,
+        n_neighbors=k,
+        bandwidth=0,
+        mutual=False,
+        t=1,
+        beam=beam,
+        doubtful=1e30,
+    )
     expected = [nystrom_twin(own, radii, values, k) for own in cdist(queries, rows)]
     found = LandmarkIndex(record, arrays, "euclidean").average(queries, values).values
     np.testing.assert_allclose(found, expected, atol=1e-4)

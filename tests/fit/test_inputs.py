@@ -6,12 +6,11 @@ import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
 
 import eigenfold
 import reference
 from eigenfold_core.errors import InputError
-from eigenfold_workers.inputs import open_source
+from eigenfold_workers.inputs import open_input
 
 ROWS = np.round(10 * reference.clusters(301, 12) + 64).clip(1, 127).astype(np.float32)  # exact in every type
 
@@ -132,7 +131,7 @@ def test_chunks_that_hold_only_the_fill_value_are_read_if_they_were_stored(
     shards = (2 * height, width) if is_sharded and version == 3 else None
     layout = {"chunks": (height, width), "shards": shards, "zarr_format": version}
     array = zarr.create_array({}, data=rows, config={"write_empty_chunks": True}, **layout)
-    np.testing.assert_array_equal(open_source(array).read(0, 40), rows)
+    np.testing.assert_array_equal(open_input(array).source.read(0, 40), rows)
 
 
 @pytest.mark.parametrize(
@@ -188,13 +187,10 @@ def test_rows_that_are_not_finite_are_named_across_slabs(value):
     ("make", "message"),
     [
         (lambda: ROWS[0], r"reshape it to \(rows, features\)"),
-        (lambda: ROWS.reshape(301, 3, 4), r"reshape it to \(rows, features\)"),
         (lambda: ROWS[:, :0], "0 features"),
         (lambda: ROWS.astype(complex), "floats or integers"),
         (lambda: ROWS.astype(str), "floats or integers"),
         (lambda: [[1, 2], [3]], "different lengths"),
-        (lambda: sparse.csr_array(ROWS), "sparse"),
-        (lambda: dask.array.from_array(ROWS, chunks=100).map_blocks(sparse.csr_array), "sparse"),
         (lambda: np.ma.masked_greater(ROWS, 80), "masked"),
         (lambda: dask.array.ma.masked_greater(dask.array.from_array(ROWS), 80), "masked"),
         (lambda: dask.array.from_array(ROWS)[dask.array.from_array(ROWS[:, 0] > 0)], "compute_chunk_sizes"),

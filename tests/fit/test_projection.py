@@ -205,8 +205,8 @@ def test_an_empty_batch_gets_an_empty_answer(kind):
     ("points", "message"),
     [
         (np.ones((5, 4)), "4 features but the model was fitted on 3"),
-        (np.ones((2, 2, 3)), "shape"),
-        (1.0, "shape"),
+        (np.ones((2, 2, 3)), "6 features"),
+        (1.0, "not a point"),
         ([[1, 2, 3], [1, 2]], "different lengths"),
         (["a", "b", "c"], "floats or integers"),
         (np.ones(3, complex), "floats or integers"),

@@ -126,7 +126,8 @@ def test_refits_started_together_leave_one_new_current_version(anywhere, tmp_pat
         except ResourceError as error:
             assert "already running" in str(error)
 
-    assert current(anywhere) in at_once(refit, refit, refit)
+    versions = at_once(refit, refit, refit)
+    assert current(anywhere) in versions
     assert len(Store(anywhere).pointer().history) == 2
     assert moved(eigenfold.load(anywhere).embedding, before.embedding[5:]) < 0.1
 

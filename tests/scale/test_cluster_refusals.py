@@ -123,7 +123,10 @@ def test_tls_settings_are_honoured(data, tmp_path, store, monkeypatch):
     for role in ("SCHEDULER", "WORKER", "CLIENT"):
         for part in ("cert", "key"):
             env[f"DASK_DISTRIBUTED__COMM__TLS__{role}__{part.upper()}"] = str(tmp_path / f"{part}.pem")
-    with dask.config.set(dask.config.collect_env(env)):
+    tls = dask.config.collect_env(env)["distributed"]["comm"]["tls"]
+    with dask.config.set(
+        {"distributed.comm.tls": dask.config.merge(dask.config.get("distributed.comm.tls"), tls)}
+    ):
         cluster = DaskCluster(tmp_path, env, protocol="tls")
     with cluster:
         cluster.scale(1)

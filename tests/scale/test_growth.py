@@ -16,11 +16,12 @@ from eigenfold_workers.execution.journal import Journal
 from eigenfold_workers.execution.mail import gather
 from eigenfold_workers.execution.runner import ThreadRunner
 from eigenfold_workers.execution.scratch import Scratch
+from eigenfold_workers.graph.adjacency import EdgeRule
 from eigenfold_workers.graph.cells import Nodes, build_nodes
 from eigenfold_workers.graph.neighbors import build_graph, survey
 from eigenfold_workers.graph.refine import refine
 from eigenfold_workers.graph.walk import build_walk
-from eigenfold_workers.inputs import open_source
+from eigenfold_workers.inputs import open_input
 from eigenfold_workers.inputs.scan import scan
 from eigenfold_workers.solve.rounds import solve
 from reference import blobs, rectangle
@@ -86,7 +87,7 @@ def whole(table, column):
 @pytest.mark.parametrize("first", [2**31 - 7000, 4 * 10**9 - 14_000])
 def test_graph_and_eigenvectors_are_the_same_with_node_ids_past_31_bits(first, runner):
     settings, rows = ModelSettings(n_components=3), blobs([9000, 5000], apart=30)
-    scanned = scan(runner, open_source(rows), needs_direction=False)
+    scanned = scan(runner, open_input(rows).source, needs_direction=False)
     nodes = build_nodes(runner, scanned, Preparation.choose(scanned.sample, "euclidean"), 0, 1000, None)
     truth, extent = survey(runner, nodes, settings)
     assert len(nodes.table.blocks) == 3
@@ -95,8 +96,8 @@ def test_graph_and_eigenvectors_are_the_same_with_node_ids_past_31_bits(first, r
         moved = shifted(nodes, first)
         known = replace(truth, nodes=truth.nodes + first, lists=truth.lists + np.uint64(first))
         graph = build_graph(runner, moved, settings, known, extent, None)
-        graph.lists = refine(runner, moved.table, graph.lists, False)
-        walk = build_walk(runner, moved, graph, 1, None, False, settings.n_neighbors)
+        graph.lists = refine(runner, moved.table, graph.lists, 0)
+        walk = build_walk(runner, moved, graph, 1, EdgeRule(), 0, settings.n_neighbors)
         pairs = solve(
             runner, Journal(Scratch(runner.scratch.location / str(first))), moved, walk, settings, None
         )

@@ -1,0 +1,179 @@
+"""What holds for each method: storing, projecting, re-fitting, serving, and the ways back."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import make_moons
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import eigenfold
+import reference
+from eigenfold_core.errors import InputError
+from eigenfold_service.client import ServiceError
+from eigenfold_service.server import serving
+
+ROWS, NEW = np.split(reference.s_curve(560), [500])
+METHODS = {
+    "diffusion": {"clusters": 2},
+    "laplacian": {},
+    "isomap": {},
+    "lle": {},
+    "ltsa": {},
+    "pca": {},
+    "mds": {"metric": "manhattan"},
+    "kernel-pca": {},
+    "tsne": {"perplexity": 10},
+    "umap": {},
+}
+
+
+def fit(method, rows=ROWS, store=None, **settings):
+    usual = {"method": method, "n_components": 2, "n_neighbors": 12}
+    return eigenfold.fit(rows, store, **usual | METHODS[method] | settings)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_stored_model_answers_alike_alone_in_a_batch_and_over_grpc(method, store):
+    fit(method, store=store)
+    model = eigenfold.load(store)
+    singly = np.vstack([model.project(row).coordinates for row in ROWS[::-7]])
+    assert reference.relative_rms(singly, model.embedding[::-7]) < 0.01
+    mixed = model.project(np.vstack([NEW, 1e6 * NEW, [np.inf, 0, 0]]))
+    np.testing.assert_allclose(mixed.coordinates[:60], model.project(NEW).coordinates, atol=1e-6)
+    assert np.isfinite(mixed.coordinates[:-1]).all() and mixed.is_novel[60:-1].all() and not mixed.ok[-1]
+    assert mixed.is_novel[:60].sum() <= 4 and model.project(ROWS[:0]).coordinates.shape == (0, 2)
+    with (
+        serving(store, listen="127.0.0.1:0", allow_reconstruct=True) as server,
+        eigenfold.Client(server.address) as client,
+    ):
+        served = client.project(NEW)
+        np.testing.assert_allclose(served.coordinates, mixed.coordinates[:60], atol=1e-6)
+        np.testing.assert_array_equal(served.clusters, model.project(NEW).clusters)
+        np.testing.assert_allclose(
+            client.reconstruct(served.coordinates), model.reconstruct(served.coordinates)
+        )
+
+
+@pytest.mark.parametrize("method", ["isomap", "ltsa", "mds", "kernel-pca"])
+def test_a_refit_keeps_the_coordinates(method, store):
+    rows = reference.s_curve(3060)
+    before = fit(method, rows[:3000], store)
+    after = eigenfold.refit(store, rows[60:])
+    assert eigenfold.load(store).version == after.version != before.version
+    assert reference.relative_rms(after.embedding[:-60], before.embedding[60:]) < 0.05
+
+
+def test_a_server_does_not_reconstruct_unless_allowed(store):
+    fit("pca", store=store)
+    with serving(store, listen="127.0.0.1:0") as server, eigenfold.Client(server.address) as client:
+        with pytest.raises(ServiceError, match=r"PERMISSION_DENIED.*--allow-reconstruct"):
+            client.reconstruct([0, 0])
+        with pytest.raises(InputError, match="only a diffusion map"):
+            client.project(NEW, t=2)
+
+
+@pytest.mark.parametrize("t", [0, 2.5, 40])
+def test_another_diffusion_time_needs_no_new_fit(t, store):
+    model, expected = fit("diffusion", store=store), fit("diffusion", t=t).project(NEW).coordinates
+    np.testing.assert_allclose(model.project(NEW, t=t).coordinates, expected, atol=1e-5)
+    with serving(store, listen="127.0.0.1:0") as server, eigenfold.Client(server.address) as client:
+        np.testing.assert_allclose(client.project(NEW, t=t).coordinates, expected, atol=1e-5)
+        np.testing.assert_allclose(next(client.stream([NEW], t=t)).coordinates, expected, atol=1e-5)
+
+
+def test_pseudotime_follows_a_curve_from_its_root():
+    times = np.asarray(eigenfold.fit(reference.curve(1000), n_components=8).pseudotime(0))
+    assert (times[0], times.max()) == (0, 1) and np.corrcoef(times, np.arange(1000))[0, 1] > 0.97
+    with pytest.raises(InputError, match="row numbers from 0 to 499"):
+        fit("diffusion").pseudotime(500)
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("diffusion", {}),
+        ("diffusion", {"bandwidth": "global"}),
+        ("diffusion", {"metric": "manhattan", "recall": 1}),
+        ("diffusion", {"metric": "periodic"}),
+        ("diffusion", {"metric": "correlation"}),
+        ("diffusion", {"edges": "mutual"}),
+        ("laplacian", {"metric": "cosine", "standardize": True, "pca": 4}),
+        ("pca", {"standardize": True}),
+        ("kernel-pca", {}),
+    ],
+    ids=str,
+)
+def test_jacobians_match_finite_differences(method, settings):
+    rows, new = np.split(reference.turned(reference.s_curve(560), 6).astype(float) + 0.3, [500])
+    model, step = fit(method, rows, **settings), 3e-4 * np.eye(6)
+    differences = [
+        (model.project(new + h).coordinates - model.project(new - h).coordinates) / 6e-4 for h in step
+    ]
+    expected = np.stack(differences, axis=2)
+    errors = np.linalg.norm(model.jacobian(new) - expected, axis=(1, 2)) / np.linalg.norm(
+        expected, axis=(1, 2)
+    )
+    assert np.quantile(errors, 0.8) < 0.01  # the rest step across a kink, where a neighbour changes rank
+
+
+def inverse_error(rows):
+    test, train = np.split(np.random.default_rng(0).permutation(rows), [len(rows) // 5])
+    model = eigenfold.fit(train, method="isomap", n_components=1, n_neighbors=10)
+    back = model.reconstruct(model.project(test).coordinates)
+    return np.linalg.norm(back - test) / np.linalg.norm(test - train.mean(axis=0))
+
+
+def test_one_coordinate_gives_back_a_travelling_pulse():
+    centres = np.linspace(0.1, 0.9, 2000)[:, None]
+    assert inverse_error(np.exp(-0.5 * ((np.linspace(0, 1, 512) - centres) / 0.02) ** 2)) < 2 * 0.0035
+
+
+def test_one_coordinate_gives_back_the_flow_over_a_step(real_data):
+    assert inverse_error(np.load(real_data("ns_step.npz"))["X"]) < 2 * 0.0002
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("pca", {"n_components": 3, "standardize": True}),
+        ("ltsa", {"pca": 3}),
+        ("isomap", {"metric": "periodic"}),
+    ],
+    ids=str,
+)
+def test_reconstruction_undoes_the_preparation(method, settings):
+    rows = reference.s_curve(2000)
+    model = fit(method, rows, **settings)
+    assert reference.relative_rms(model.reconstruct(model.project(NEW).coordinates), NEW) < 0.03
+
+
+ESTIMATORS = [
+    eigenfold.DiffusionMap(n_neighbors=5),
+    eigenfold.LaplacianEigenmap(n_neighbors=5),
+    eigenfold.Isomap(1, n_neighbors=5),
+    eigenfold.LocallyLinearEmbedding(1, n_neighbors=5),
+    eigenfold.LocallyLinearEmbedding(1, n_neighbors=5, method="ltsa"),
+    eigenfold.PCA(1),
+    eigenfold.ClassicalMDS(1),
+    eigenfold.KernelPCA(),
+    eigenfold.TSNE(perplexity=2),
+    eigenfold.UMAP(n_neighbors=5),
+    eigenfold.SpectralClustering(2, n_neighbors=5),
+]
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_estimators_pass_scikit_learns_checks(estimator):
+    results = check_estimator(estimator, on_fail=None, on_skip=None)
+    assert len(results) > 40
+    assert {r["check_name"]: repr(r["exception"]) for r in results if r["status"] == "failed"} == {}
+
+
+def test_estimators_work_in_a_grid_search():
+    rows, labels = make_moons(400, noise=0.06, random_state=0)
+    grid = {"diffusionmap__n_neighbors": [10, 200]}
+    search = GridSearchCV(make_pipeline(eigenfold.DiffusionMap(), LogisticRegression()), grid, cv=3)
+    assert search.fit(rows, labels).best_params_ == {"diffusionmap__n_neighbors": 10}
+    assert search.best_score_ > 0.99
