@@ -14,7 +14,7 @@ from benchmarks.inputs import DATA, path_of
 from benchmarks.measure import in_own_process, print_header, print_machine, print_row, timed
 
 # For each input the quicker of the peer's two solvers, at the least effort that is accurate to 1%.
-PEERS = {"fashion": ("eigsh", 1e-4), "shifted": ("eigsh", 1e-4), "roll": ("lobpcg", 12)}
+PEERS = {"fashion": ("eigsh", 1e-4), "shifted": ("eigsh", 1e-4), "roll": ("lobpcg", 10)}
 _WARM_UP_ROWS = 20_000
 
 
@@ -34,7 +34,12 @@ def run_peer(source: str, output: str, repeats: int, solver: str, effort: float)
     )
 
 
-def compare(name: str, folder: Path, repeats: int, budget: str) -> None:
+def run_scanpy(source: str) -> float:
+    peer.by_scanpy(source, _WARM_UP_ROWS)
+    return timed(peer.by_scanpy, source)
+
+
+def compare(name: str, folder: Path, repeats: int, budget: str, scanpy: str | None) -> None:
     source = path_of(name)
     theirs = in_own_process(run_peer, source, folder / "peer", repeats, *PEERS[name])
     data, peer_seconds = zarr.open_array(source, mode="r")[:], sum(theirs.result.values())
@@ -53,6 +58,18 @@ def compare(name: str, folder: Path, repeats: int, budget: str) -> None:
         who: (in_own_process(run_ours, source, folder / who, repeats, settings), eigenfold.load(folder / who))
         for who, settings in {"eigenfold": {}, f"eigenfold in {budget}": {"memory": budget}}.items()
     }
+    if scanpy:
+        run = in_own_process(run_scanpy, source, python=scanpy)
+        print_row(
+            name,
+            "scanpy",
+            f"{run.result:.1f} s",
+            f"{peer_seconds / run.result:.1f}x",
+            f"{run.peak_bytes / 1e9:.2f} GB",
+            "",
+            "",
+            "",
+        )
     group = zarr.open_group(folder / "peer", mode="r")
     stages = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in theirs.result.items())
     stored = (group[array][:] for array in ("indices", "distances", "gaps", "embedding"))
@@ -68,6 +85,7 @@ def main() -> None:
         "--repeats", type=int, default=1, help="timed runs of each contender; the best counts"
     )
     parser.add_argument("--budget", default="1GB", help="the memory of a further, tight run of ours")
+    parser.add_argument("--scanpy", metavar="PYTHON", help="also time scanpy 1.13, in this interpreter")
     options = parser.parse_args()
     print_machine("numba", "pynndescent", "scipy", "pyamg")
     print_header(
@@ -76,7 +94,7 @@ def main() -> None:
     for name in options.inputs:
         path_of(name)
         with tempfile.TemporaryDirectory(dir=DATA) as folder:
-            compare(name, Path(folder), options.repeats, options.budget)
+            compare(name, Path(folder), options.repeats, options.budget, options.scanpy)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import zarr
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 DATA = Path(os.environ.get("EIGENFOLD_BENCH_DATA", Path(__file__).parent / "data"))
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
@@ -87,7 +87,7 @@ MAKERS = {
     "roll": _roll,
     "turned-1m": lambda: _turned(1_000_000),
     "turned-10m": lambda: _turned(10_000_000),
-    "turned-27gb": lambda: _turned(26_500_000, dtype=np.float64),
+    "turned-27gb": lambda: _turned(26_000_000, dtype=np.float64),
 }
 
 
@@ -112,3 +112,31 @@ def held_out(name: str) -> np.ndarray:
     """10,000 more rows of the same kind, which are not in the array."""
     path_of(name)
     return np.load(DATA / f"{name}-held-out.npy")
+
+
+def swiss_roll(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spread rows in 32 dimensions, and each one's arc length and height."""
+    rng = np.random.default_rng(1)
+    turn, height = np.pi * np.sqrt(rng.uniform(1.5**2, 4.5**2, count)), rng.uniform(0, 21, count)
+    frame = np.linalg.qr(rng.normal(size=(32, 3)))[0].T
+    rows = np.column_stack([turn * np.cos(turn), height, turn * np.sin(turn)]) @ frame
+    return rows.astype(np.float32), np.column_stack(
+        [(turn * np.hypot(1, turn) + np.arcsinh(turn)) / 2, height]
+    )
+
+
+def sparse_counts(count: int, features: int = 20_000, each: int = 500) -> sparse.csr_array:
+    """Logarithms of counts, drawn for each row from a mixture of 40 topics."""
+    rng = np.random.default_rng(0)
+    topics = np.array(
+        [rng.choice(features, 4096, p=rng.dirichlet(np.full(features, 0.05))) for _ in range(40)]
+    )
+    parts = []
+    for size in np.diff([*range(0, count, 10_000), count]):
+        drawn = rng.multinomial(each, rng.dirichlet(np.full(40, 0.1), size))
+        columns = topics[
+            np.repeat(np.tile(np.arange(40), size), drawn.ravel()), rng.integers(4096, size=size * each)
+        ]
+        places = np.arange(size, dtype=np.int32).repeat(each), columns.astype(np.int32)
+        parts.append(sparse.csr_array((np.ones(size * each, np.float32), places), (size, features)).log1p())
+    return sparse.vstack(parts, format="csr")

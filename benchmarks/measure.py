@@ -41,11 +41,12 @@ def watch(*command: object) -> Run:
         return Run(seconds, peak, json.load(output))
 
 
-def in_own_process(function: Callable[..., Any], *arguments: Any) -> Run:
+def in_own_process(function: Callable[..., Any], *arguments: Any, python: str = sys.executable) -> Run:
     """Call a function of this package, whose arguments and result are JSON."""
     module = sys.modules[function.__module__].__spec__.name
-    code = f"import json, sys, {module}; print(json.dumps({module}.{function.__name__}(*json.loads(sys.argv[1]))))"
-    return watch(sys.executable, "-c", code, json.dumps(arguments, default=str))
+    call = f"{module}.{function.__name__}(*json.loads(sys.argv[1]))"
+    code = f"import json, sys, {module}; print(json.dumps({call}))"
+    return watch(python, "-c", code, json.dumps(arguments, default=str))
 
 
 def command(*words: object) -> Run:
@@ -56,6 +57,10 @@ def timed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> flo
     started = time.perf_counter()
     function(*arguments, **keywords)
     return time.perf_counter() - started
+
+
+def best_of(repeats: int, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> float:
+    return min(timed(function, *arguments, **keywords) for _ in range(repeats))
 
 
 def print_machine(*packages: str) -> None:

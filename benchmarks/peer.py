@@ -32,7 +32,7 @@ def scaled(matrix: sparse.csr_array, factors: np.ndarray) -> sparse.csr_array:
 def by_eigsh(weights: sparse.csr_array, count: int, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     """1 - eigenvalue and the unit eigenvectors of D^-1/2 W D^-1/2, without the trivial one."""
     symmetric = scaled(weights, weights.sum(axis=1) ** -0.5)
-    values, vectors = eigsh(symmetric, count + 1, which="LA", tol=tolerance, ncv=3 * count, rng=0)
+    values, vectors = eigsh(symmetric, count + 1, which="LA", tol=tolerance, ncv=max(3 * count, 20), rng=0)
     return 1 - values[-2::-1].astype(float), vectors[:, -2::-1]
 
 
@@ -61,6 +61,15 @@ def by_lobpcg(weights: sparse.csr_array, count: int, iterations: int) -> tuple[n
     return values[:count], vectors[:, :count]
 
 
+def by_scanpy(source: str, rows: int | None = None) -> None:
+    """Its own kernel and its own search, so only its time can be compared."""
+    import scanpy
+
+    data = scanpy.AnnData(zarr.open_array(source, mode="r")[:rows])
+    scanpy.pp.neighbors(data, K + 1, use_rep="X")
+    scanpy.tl.diffmap(data, COMPONENTS + 1)
+
+
 def fit(source: str, output: str, solver: str, effort: float, rows: int | None = None) -> dict[str, float]:
     """From Zarr to Zarr: the graph, the embedding and the rows that projection would need."""
     from pynndescent import NNDescent
@@ -85,6 +94,8 @@ def fit(source: str, output: str, solver: str, effort: float, rows: int | None =
     group = zarr.create_group(output, overwrite=True)
     arrays = {"indices": indices, "distances": distances, "embedding": embedding, "rows": data, "gaps": gaps}
     for name, values in arrays.items():
-        group.create_array(name, data=values, compressors=None, chunks=(100_000, *values.shape[1:]))
+        group.create_array(
+            name, data=values, compressors=None, chunks=(min(20_000, len(values)), *values.shape[1:])
+        )
     marks.append(time.perf_counter())
     return dict(zip(("graph", "solve", "write"), np.diff(marks), strict=True))

@@ -1,0 +1,144 @@
+"""Past memory, on a cluster, and in a re-fit: python -m benchmarks.scale [PART ...]"""
+
+import argparse
+import logging
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import zarr
+
+import eigenfold
+from benchmarks import accuracy
+from benchmarks.inputs import DATA, path_of
+from benchmarks.measure import in_own_process, print_header, print_machine, print_row
+
+
+class Stages(logging.Handler):
+    """Each stage's seconds, its bytes read from and written to scratch, and the bytes that the disk read."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.totals: dict[str, np.ndarray] = {}
+        self._from_disk = 0
+        logging.getLogger("eigenfold").addHandler(self)
+        logging.getLogger("eigenfold").setLevel(logging.INFO)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "stage"):
+            before, self._from_disk = self._from_disk, psutil.Process().io_counters().read_bytes
+        if hasattr(record, "seconds"):
+            measured = record.seconds, record.read, record.written, self._from_disk - before
+            self.totals[record.stage] = self.totals.get(record.stage, 0) + np.array(measured)
+
+
+def run_fit(source: str, store: str, settings: dict[str, str]) -> dict[str, list[float]]:
+    eigenfold.fit(zarr.open_array(source, mode="r")[:20_000])
+    stages = Stages()
+    eigenfold.fit(source, store, **settings)
+    return {stage: totals.tolist() for stage, totals in stages.totals.items()}
+
+
+def fit_within(name: str, memory: str | None, folder: Path) -> dict[str, list[float]]:
+    run = in_own_process(run_fit, path_of(name), folder / f"{name}-{memory}", {"memory": memory})
+    model = eigenfold.load(folder / f"{name}-{memory}", verify=False)
+    report, seconds = model.report, sum(totals[0] for totals in run.result.values())
+    stored = sum(model._version.location.sizes().values())
+    print(
+        f"\n{name} in {memory or 'ample memory'}: {seconds:.1f} s, "
+        f"{1e6 * seconds / report.rows:.1f} µs a row, "
+        f"peak {run.peak_bytes / 1e9:.2f} GB, recall {report.recall:.3f}, {report.passes} passes, "
+        f"error {max(report.errors):.2%}, {report.landmarks:,} landmarks, projection error "
+        f"{report.projection_error:.1%}, store {stored / report.rows:.0f} bytes a row"
+    )
+    print_header(("stage", "seconds", "scratch read, GB", "scratch written, GB", "read from the disk, GB"))
+    for stage, (took, *moved) in run.result.items():
+        print_row(stage, f"{took:.1f}", *(f"{size / 1e9:.1f}" for size in moved))
+    return run.result
+
+
+def large(folder: Path) -> None:
+    fit_within("turned-1m", None, folder)
+    fit_within("turned-10m", "2GB", folder)
+
+
+def huge(folder: Path) -> None:
+    fit_within("turned-27gb", "8GB", folder)
+
+
+def run_out_of_core(source: str, folder: str, settings: dict[str, int]) -> tuple[float, float]:
+    from pynndescent.out_of_core import build_knn_graph
+
+    rows = zarr.open_array(source, mode="r")
+    build_knn_graph(rows[:30_000], n_neighbors=16, **settings | {"memory_budget_rows": 10_000})
+    started = time.perf_counter()
+    distances = build_knn_graph(rows, n_neighbors=16, work_dir=folder, **settings)[1]
+    return time.perf_counter() - started, accuracy.recall(rows, distances[:, 1:])
+
+
+def graph(folder: Path) -> None:
+    stages, source = fit_within("turned-1m", "2GB", folder), path_of("turned-1m")
+    ours = sum(stages[stage][0] for stage in ("scan", "cells", "graph"))
+    distances = np.asarray(eigenfold.load(folder / "turned-1m-2GB").neighbors()[1])
+    print(
+        f"our graph: {ours:.1f} s, recall {accuracy.recall(zarr.open_array(source, mode='r'), distances):.4f}"
+    )
+    settings = {"memory_budget_rows": 500_000, "spill": 2}
+    run = in_own_process(run_out_of_core, source, folder / "peer", settings)
+    seconds, recall = run.result
+    print(f"out_of_core {settings}: {seconds:.1f} s, recall {recall:.4f}, peak {run.peak_bytes / 1e9:.2f} GB")
+
+
+def workers(folder: Path) -> None:
+    from distributed import Client, LocalCluster
+
+    print_header(("workers of one thread", "seconds", "CPU seconds", "tasks", "passes"))
+    source = path_of("shifted")
+    for count in (1, 2):
+        local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": "4GB"}
+        with (
+            LocalCluster(n_workers=count, threads_per_worker=1, **local) as cluster,
+            Client(cluster) as client,
+        ):
+            eigenfold.fit(zarr.open_array(source, mode="r")[:40_000])
+            processes = [psutil.Process(), *map(psutil.Process, client.run(os.getpid).values())]
+
+            def used(client: Client = client, processes: list[psutil.Process] = processes) -> np.ndarray:
+                tasks = sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+                return np.array([time.perf_counter(), sum(sum(p.cpu_times()[:2]) for p in processes), tasks])
+
+            before = used()
+            passes = eigenfold.fit(source, folder / f"workers-{count}").report.passes
+            seconds, cpu, tasks = used() - before
+        print_row(count, f"{seconds:.1f}", f"{cpu:.1f}", int(tasks), passes)
+
+
+def refit(folder: Path) -> None:
+    rows = zarr.open_array(path_of("shifted"), mode="r")[:]
+    tonight = np.vstack([rows[20_000:], np.load(DATA / "shifted-held-out.npy")])
+    eigenfold.fit(rows[:20_000], folder / "warm-up")
+    eigenfold.refit(folder / "warm-up", rows[400:20_400])
+    eigenfold.fit(rows[:990_000], folder / "nightly")
+    reports = {
+        "cold": eigenfold.fit(tonight, folder / "cold").report,
+        "re-fit": eigenfold.refit(folder / "nightly", tonight).report,
+    }
+    stages = list(reports["cold"].seconds)
+    print_header(("", "all", *stages, "recall", "passes"))
+    for name, report in reports.items():
+        seconds = (sum(report.seconds.values()), *(report.seconds[stage] for stage in stages))
+        print_row(name, *(f"{s:.2f}" for s in seconds), f"{report.recall:.3f}", report.passes)
+
+
+if __name__ == "__main__":
+    parts = {"large": large, "graph": graph, "workers": workers, "refit": refit, "huge": huge}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts)[:-1], help=", ".join(parts))
+    print_machine("dask", "pynndescent")
+    DATA.mkdir(parents=True, exist_ok=True)
+    for part in parser.parse_args().parts:
+        with tempfile.TemporaryDirectory(dir=DATA) as scratch:
+            parts[part](Path(scratch))

@@ -1,0 +1,95 @@
+"""Inputs and settings that nothing was tuned to: python -m benchmarks.unseen [ROWS ...]"""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import zarr
+from pynndescent import NNDescent
+from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.neighbors import NearestNeighbors
+
+import eigenfold
+from benchmarks import peer
+from benchmarks.inputs import DATA, path_of, sparse_counts
+from benchmarks.measure import best_of, print_header, print_machine, print_row
+
+_EXACT_UP_TO = 10_000  # rows, for which the peer is quicker without an index
+
+
+def turned(count: int) -> np.ndarray:
+    return zarr.open_array(path_of("turned-1m"), mode="r")[:count]
+
+
+def uneven_clusters(count: int) -> np.ndarray:
+    """Sizes that fall like 1 / rank², and spreads from 0.3 to 3."""
+    rng, shares = np.random.default_rng(0), np.arange(1, 41) ** -2.0
+    labels = rng.choice(40, count, p=shares / shares.sum())
+    rows = (
+        2 * rng.normal(size=(40, 12))[labels]
+        + rng.normal(size=(count, 12)) * 3 ** rng.uniform(-1, 1, (40, 1))[labels]
+    )
+    return (rows @ np.linalg.qr(rng.normal(size=(96, 12)))[0].T).astype(np.float32)
+
+
+def with_copies(count: int) -> np.ndarray:
+    rows = turned(count)
+    rows[-3 * count // 10 :] = rows[np.random.default_rng(0).integers(count // 2, size=3 * count // 10)]
+    return rows
+
+
+def in_tiny_chunks(count: int) -> zarr.Array:
+    return zarr.create_array(tempfile.mkdtemp(), data=turned(count), chunks=(100, 128))
+
+
+CASES: dict[str, tuple[Callable[[int], Any], dict[str, Any]]] = {
+    "cosine": (turned, {"metric": "cosine"}),
+    "sparse counts, pca 50": (lambda count: sparse_counts(count, each=200), {"pca": 50}),
+    "uneven clusters": (uneven_clusters, {}),
+    "30% copies": (with_copies, {}),
+    "2 components": (turned, {"n_components": 2}),
+    "64 components": (turned, {"n_components": 64}),
+    "50 neighbours": (turned, {"n_neighbors": 50}),
+    "chunks of 100 rows": (in_tiny_chunks, {}),
+}
+
+
+def by_peer(
+    data: Any, metric: str = "euclidean", pca: int = 0, n_components: int = 16, n_neighbors: int = 15
+) -> None:
+    """In memory, and it stores nothing."""
+    rows = PCA(pca, svd_solver="arpack").fit_transform(data) if pca else data[:]
+    if len(rows) <= _EXACT_UP_TO:
+        distances, indices = NearestNeighbors(n_neighbors=n_neighbors, metric=metric).fit(rows).kneighbors()
+    else:
+        graph = NNDescent(rows, metric, n_neighbors=n_neighbors + 1, random_state=0).neighbor_graph
+        indices, distances = (part[:, 1:] for part in graph)
+    distances = np.sqrt(np.abs(distances)) if metric == "cosine" else distances
+    weights = peer.kernel(indices.astype(np.int32), np.maximum(distances, 1e-6))
+    order = sparse.csgraph.reverse_cuthill_mckee(weights, symmetric_mode=True)
+    peer.by_eigsh(weights[order][:, order], n_components, 1e-4)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", type=int, default=[2000, 100_000])
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    options = parser.parse_args()
+    print_machine("pynndescent", "scipy")
+    print_header(("input", "rows", "peer", "eigenfold", "speed"))
+    with tempfile.TemporaryDirectory(dir=DATA) as tempfile.tempdir:
+        for name in options.only:
+            make, settings = CASES[name]
+            for run in (by_peer, eigenfold.fit):
+                run(make(_EXACT_UP_TO + 2000), **settings)
+            for count in options.rows:
+                data, repeats = make(count), 3 if count <= _EXACT_UP_TO else 1
+                theirs, ours = (best_of(repeats, run, data, **settings) for run in (by_peer, eigenfold.fit))
+                print_row(name, f"{count:,}", f"{theirs:.2f} s", f"{ours:.2f} s", f"{theirs / ours:.1f}x")
+
+
+if __name__ == "__main__":
+    main()
