@@ -15,7 +15,7 @@ from eigenfold_workers.inputs.labels import Column, as_text
 
 BLUE, GREY = "#2b6cb0", "#a0a7b0"
 _MOST_DOTS = 20_000  # above this, rows are shaded by density
-_PIXELS = 480
+_PIXELS = (200, 500)  # along a side: about the root of the rows, within these
 _MOST_CATEGORIES = 19
 
 
@@ -62,7 +62,8 @@ def draw_embedding(
     else:
         parts = (stored.read_chunk(chunk)[:, columns].T.copy() for chunk in range(stored.n_chunks))
         ends = np.array([[part.min(axis=1), part.max(axis=1)] for part in parts], np.float64)
-        _shade(axes, chunks(), ends[:, 0].min(axis=0), ends[:, 1].max(axis=0))
+        pixels = int(np.clip(stored.record.shape[0] ** 0.5, *_PIXELS))
+        _shade(axes, chunks(), ends[:, 0].min(axis=0), ends[:, 1].max(axis=0), pixels)
     axes.set(xlabel=f"component {components[0]}", ylabel=f"component {components[1]}")
     if palette:
         palette.explain(axes, label)
@@ -111,19 +112,19 @@ def draw_drift(axes: Any, history: Sequence[Manifest]) -> None:
 
 
 def _shade(
-    axes: Any, chunks: Iterator[tuple[np.ndarray, np.ndarray]], low: np.ndarray, high: np.ndarray
+    axes: Any, chunks: Iterator[tuple[np.ndarray, np.ndarray]], low: np.ndarray, high: np.ndarray, pixels: int
 ) -> None:
     """Each pixel gets its rows' mean colour, as opaque as its count ranks among the others'."""
-    size, sums = np.where(high > low, high - low, 1), np.zeros((4, _PIXELS**2))
+    size, sums = np.where(high > low, high - low, 1), np.zeros((4, pixels**2))
     for points, rgb in chunks:
-        across, up = np.minimum(((points - low) / size * _PIXELS).astype(np.int64), _PIXELS - 1).T
+        across, up = np.minimum(((points - low) / size * pixels).astype(np.int64), pixels - 1).T
         for total, weights in zip(sums, (*rgb.T, None), strict=True):
-            total += np.bincount(up * _PIXELS + across, weights, _PIXELS**2)
+            total += np.bincount(up * pixels + across, weights, pixels**2)
     counts = sums[3]
     ranks = np.searchsorted(np.sort(counts[counts > 0]), counts, side="right") / np.count_nonzero(counts)
-    image = np.vstack([sums[:3] / np.maximum(counts, 1), (0.25 + 0.75 * ranks) * (counts > 0)]).T.clip(0, 1)
+    image = np.vstack([sums[:3] / np.maximum(counts, 1), (0.35 + 0.65 * ranks) * (counts > 0)]).T.clip(0, 1)
     extent = low[0], low[0] + size[0], low[1], low[1] + size[1]
-    axes.imshow(image.reshape(_PIXELS, _PIXELS, 4), origin="lower", extent=extent, aspect="auto")
+    axes.imshow(image.reshape(pixels, pixels, 4), origin="lower", extent=extent, aspect="auto")
     axes.use_sticky_edges = False
     axes.margins(0.02)
 

@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 from matplotlib.figure import Figure
+from sklearn.metrics import r2_score
 from sklearn.neighbors import KNeighborsRegressor
 
 import eigenfold
@@ -20,7 +21,8 @@ model = eigenfold.fit(frames[is_fitted], n_components=2)
 fitted, new = model.embedding.compute(), model.project(frames[~is_fitted]).coordinates
 
 angle = np.column_stack([np.cos(psi), np.sin(psi)])
-score = KNeighborsRegressor(10).fit(fitted, angle[is_fitted]).score(new, angle[~is_fitted])
+predicted = KNeighborsRegressor(10).fit(fitted, angle[is_fitted]).predict(new)
+score = r2_score(angle[~is_fitted], predicted, multioutput="variance_weighted")
 print(f"R² of psi from two coordinates, on two new runs: {score:.3f}")
 print("Gradients for a biasing force:", model.jacobian(frames[0]).shape)
 

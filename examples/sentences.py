@@ -1,6 +1,6 @@
 """Flagging off-topic text: sentence embeddings, projected over gRPC.
 
-    pip install huggingface-hub onnxruntime tokenizers
+    pip install huggingface-hub onnxruntime 'tokenizers>=1'
     python examples/sentences.py
 
 The topic is the docstrings of the installed SciPy. The encoder is all-MiniLM-L6-v2, about 90 MB.
@@ -28,8 +28,7 @@ OFF_TOPIC = [
     "The puppy chewed through both of my slippers.",
 ]
 
-tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
-tokenizer.enable_padding()
+tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).compile()
 encoder = onnxruntime.InferenceSession(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 
@@ -38,6 +37,7 @@ def embed(sentences: list[str]) -> np.ndarray:
     for start in range(0, len(sentences), 32):
         tokens = tokenizer.encode_batch(sentences[start : start + 32])
         ids, mask = np.array([t.ids for t in tokens]), np.array([t.attention_mask for t in tokens])
+        ids, mask = ids[:, mask.any(axis=0)], mask[:, mask.any(axis=0)]
         states = encoder.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0]
         sums.append((states * mask[..., None]).sum(axis=1))
     return np.vstack(sums)

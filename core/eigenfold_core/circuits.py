@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra, minimum_spanning_tree
 
+_MOST_DIMENSIONS = 5  # above this, the bottleneck between two basins looks like a short circuit
 _SOURCES = 48
 _DETOUR = 7  # times the edge's length, or the reach of the backbone at its ends
 _STRAY = 1.7  # a row's reach over the median of its neighbours'
@@ -22,6 +23,8 @@ def mutual_ranks(near: np.ndarray, distances: np.ndarray, k: int) -> np.ndarray:
 
 def detours(near: np.ndarray, distances: np.ndarray, dimension: float) -> np.ndarray:
     """For each suspect edge a lower bound on its detour, and 0 for the others."""
+    if dimension > _MOST_DIMENSIONS:
+        return np.zeros(near.shape, np.float32)
     # Chance leaves gaps along a curve, and hubs leave holes in many dimensions, that few neighbours miss.
     k = min(30 if dimension < 1.5 else max(10, round(4 * dimension)), near.shape[1])
     # A thinner backbone has more holes, but is less often short-circuited itself.

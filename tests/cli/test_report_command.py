@@ -63,8 +63,9 @@ def test_many_rows_are_shaded_by_density():
     rows = reference.noise(100_000, 2) * [2, 1]
     axes = eigenfold.fit(rows, method="pca", n_components=2).plot(rows[:, 0], ax=Figure().subplots())
     image = axes.images[0].get_array()
-    assert image[220:260, 220:260, 3].mean() > 0.8 > 0.1 > image[:100, :100, 3].mean()
-    assert image[220:260, 300:340, 1].mean() > image[220:260, 140:180, 1].mean() + 0.2
+    left, middle, right = (image[145:170, at : at + 25] for at in (95, 145, 195))
+    assert middle[..., 3].mean() > 0.8 > 0.1 > image[:60, :60, 3].mean()
+    assert right[..., 1].mean() > left[..., 1].mean() + 0.2
 
 
 def test_a_wrong_colour_or_name_is_one_line(run, page):

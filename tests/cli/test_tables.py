@@ -66,7 +66,7 @@ PLAIN = FRAME.to_csv(index=False)
         "\ufeff" + PLAIN.replace("\n", "\r\n"),
         PLAIN.replace(",", ";"),
         "Exported on Monday\n\n" + PLAIN,
-        PLAIN + ",,\n\n",
+        PLAIN.replace("\n", "\r\n  \n", 9) + ",,\n\n",
         PLAIN.replace("\n", ",\n"),
         FRAME.to_csv(),
         FRAME.to_csv(index_label="ID", quoting=1),
@@ -89,8 +89,9 @@ def test_a_csv_file_as_people_save_it_gives_the_same_fit(run, text):
         (FRAME.to_csv(index=False, header=[0, 1, 2]).encode(), "may be a header"),
         (PLAIN.encode("utf-16"), "UTF-8"),
         (b"", "no numeric column"),
+        ((PLAIN + ",".join(map(str, FRAME.sum()))).encode(), "is the total of the others"),
     ],
-    ids=["stray word", "empty cell", "numbered header", "UTF-16", "empty"],
+    ids=["stray word", "empty cell", "numbered header", "UTF-16", "empty", "totals"],
 )
 def test_an_ambiguous_csv_file_is_refused_with_the_cause(run, content, cause):
     Path("rows.csv").write_bytes(content)

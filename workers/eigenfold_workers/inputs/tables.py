@@ -1,9 +1,11 @@
 """CSV and Parquet files, read by DuckDB. Numeric columns are the features; the rest are labels."""
 
 import glob
+import gzip
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,7 +42,7 @@ def open_table(location: Location, settings: InputSettings, label: str | None) -
     labels = [name for name in candidates if name not in features]
     table.refuse_numbers_as_text(labels)
     if not features:
-        raise InputError(f"{location} has no numeric column; save one row of numbers on each line")
+        raise InputError(f"{location} has no numeric column; save a header, then as many cells on every line")
     if labels:
         log.info("not features, as they are not numbers: %s", ", ".join(labels[:20]))
     if id_column is None and labels[:1] == table.names[:1] and table.is_unique(labels[0]):
@@ -65,6 +67,8 @@ class _Table:
         self.is_csv = not str(file).lower().endswith((".parquet", ".pq"))
         with self._explained():
             if self.is_csv:
+                self._copy = _without_blank_lines(file.path)
+                pattern = glob.escape(str(self._copy))
                 self._rows = self._connection.read_csv(pattern, sample_size=-1, na_values=_MISSING)
             else:
                 self._rows = self._connection.read_parquet(pattern)
@@ -111,10 +115,10 @@ class _Table:
                 query = f"count_if({looks}), first({value}) FILTER ({is_not} AND {value} IS NOT NULL)"
                 numbers, stray = self._rows.aggregate(query).fetchall()[0]
             if (numbers or 0) > self._filled[name] / 2:
-                found = f"values such as {stray[:40]!r}" if stray else "numbers as text"
+                found = f"values such as {stray[:40]!r}" if stray else "infinities, or numbers as text"
                 raise InputError(
-                    f"column {name!r} of {self.file} holds {found}; write plain numbers "
-                    "with a decimal point, or name it in --skip-columns or --id-column"
+                    f"column {name!r} of {self.file} holds {found}; write one header line, then plain "
+                    "numbers with a decimal point, or name it in --skip-columns or --id-column"
                 )
 
     def column(self, name: str, step: int) -> Iterator[np.ndarray]:
@@ -133,7 +137,7 @@ class _Table:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (self._duckdb.Error, OSError) as error:
+        except (self._duckdb.Error, OSError, EOFError, UnicodeError) as error:
             cause = " ".join(line.strip() for line in str(error).splitlines()[:4])[:300]
             kind = "CSV in UTF-8, with the same columns on every line" if self.is_csv else "Parquet"
             raise InputError(f"cannot read {self.file} ({cause}); save it as {kind}") from None
@@ -156,11 +160,14 @@ class _TableSource(Source):
 
     def _staged(self, runner: Runner) -> Tiles:
         tiles, count = Tiles(runner.scratch.table("input", self.slab_starts(runner.budget)), self), 0
+        total = last = np.zeros(self.n_features)
         for block, rows in enumerate(self._slabs(tiles.table.starts[1]) if self.n_rows else ()):
             tiles.put(rows, block, 0)
-            count += len(rows)
+            count, total, last = count + len(rows), total + rows.sum(axis=0, dtype=float), rows[-1]
         if count != self.n_rows:
             raise InputError("the input changed during the fit; run it again once the input is complete")
+        if count > 10 and np.count_nonzero(last) > 1 and np.allclose(total, 2 * last, rtol=1e-4, atol=0):
+            raise InputError(f"the last row of {self.name} is the total of the others; remove it")
         return tiles
 
     def _slabs(self, step: int) -> Iterator[np.ndarray]:
@@ -176,6 +183,14 @@ class _TableSource(Source):
                 raise InputError(f"the lists in column {name!r} differ in length; make them all {width} long")
             column = column.flatten()
         return column.cast(self.dtype.name, safe=False).to_numpy(zero_copy_only=False).reshape(count, width)
+
+
+def _without_blank_lines(path: Path) -> Folder:
+    """A temporary copy with one kind of line end. DuckDB's lenient mode would also drop surplus cells."""
+    copy, opener = Folder.temporary() / "rows.csv", gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig") as lines, copy.path.open("w", encoding="utf-8") as out:
+        out.writelines(line for line in lines if line.strip())
+    return copy
 
 
 def _refuse_numbered_header(source: _TableSource) -> None:
