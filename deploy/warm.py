@@ -17,6 +17,7 @@ for dtype in (np.float32, np.float64):
     for method in ("diffusion", "pca"):
         eigenfold.fit(rows[:1000], method=method, n_components=2).project(rows[:2])
     eigenfold.fit(sparse.csr_array(rows[:500]), method="isomap", n_components=2)
+eigenfold.fit(sparse.random_array((100, 3000), rng=0), method="pca", n_components=2)
 eigenfold.fit(rows[:100], method="mds", metric="manhattan", n_components=2)
 
 # A thin manifold, which the solver takes in float64.

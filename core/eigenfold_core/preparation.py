@@ -15,6 +15,8 @@ from eigenfold_core.result import Matrix, RowStatus, is_sparse
 from eigenfold_core.settings import Metric
 
 ARRAYS = ("shift", "scale", "standard", "front")  # as stored
+_CHOSEN_FROM = 1 << 19  # values
+_STRIP = 1 << 16  # values turned into float64 at once, which stay in the cache
 
 
 def as_floats(rows: Matrix) -> Matrix:
@@ -47,7 +49,8 @@ class Preparation:
 
     @classmethod
     def choose(cls, sample: np.ndarray, metric: Metric, standard: np.ndarray | None = None) -> "Preparation":
-        rows = cls(metric, np.empty(0), 1, standard)._encoded(sample).astype(np.float64)
+        some = sample[: min(512, max(32, _CHOSEN_FROM // sample.shape[1]))]
+        rows = cls(metric, np.empty(0), 1, standard)._encoded(some).astype(np.float64)
         if metric not in ("euclidean", "manhattan", "precomputed"):  # their encodings have a fixed size
             return cls(metric, np.zeros(rows.shape[1]), 1.0, standard)
         middle = np.partition(rows, len(rows) // 2, axis=0)[len(rows) // 2]
@@ -80,7 +83,10 @@ class Preparation:
         if self.front is None:
             return self._dense(rows)
         matrix, offset, status = self.before_front(rows)
-        reduced = np.asarray(matrix @ self.front - offset @ self.front, np.float32)
+        reduced, less = np.empty((len(status), self.width), np.float32), offset @ self.front
+        step = max(len(status) if is_sparse(matrix) else _STRIP // len(offset), 128)
+        for start in range(0, len(status), step):
+            reduced[start : start + step] = matrix[start : start + step] @ self.front - less
         reduced[status != 0] = 0
         return reduced, status
 

@@ -7,12 +7,13 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 import reference
-from eigenfold_core.grouping import squares_between
+from eigenfold_core.grouping import hash_rows, squares_between
 from eigenfold_core.kernels import edges, product, prolongator
 from eigenfold_core.kernels.candidates import list_second_neighbors
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.distances import improve_with_pairs
 from eigenfold_core.kernels.lists import empty_lists, lists_of, nodes_in, squares_in
+from eigenfold_core.kernels.scatter import scatter_times
 from eigenfold_core.manifest import NeighborRecord
 from eigenfold_core.projectors.search import LandmarkIndex
 from eigenfold_workers.graph.compare import Rows, compare, compare_with_all
@@ -174,3 +175,12 @@ def test_the_extension_is_a_kernel_average(beam):
     expected = [nystrom_twin(own, radii, values, k) for own in cdist(queries, rows)]
     found = LandmarkIndex(record, arrays, "euclidean").average(queries, values).values
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_sparse_rows_are_hashed_and_multiplied_like_dense_ones():
+    rows = sparse.random_array((50, 70), density=0.2, format="csr", dtype=np.float32, rng=0)
+    block, less, dense = reference.noise(70, 32), reference.noise(1, 32), rows.toarray()
+    along, out = np.empty((50, 32), np.float32), np.ones((70, 32), np.float32)
+    scatter_times(rows.indptr, rows.indices, rows.data, block, less, along, out)
+    np.testing.assert_allclose(out, 1 + dense.T @ (dense @ block - less), atol=1e-4)
+    np.testing.assert_array_equal(hash_rows(rows), hash_rows(dense))

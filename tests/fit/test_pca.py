@@ -77,7 +77,6 @@ def test_the_graph_stages_are_skipped():
         (np.ones((1, 3)), 1, "too few"),
         (spread(100), 13, "at most 12 components"),
         (spread(5), 5, "at most 4 components"),
-        (np.eye(3, 20_000), 1, "at most 16,384 features"),
         (spread(100) * 1e60, 2, "rescale"),
         (spread(100) * 1e-60, 2, "rescale"),
     ],

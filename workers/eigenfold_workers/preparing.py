@@ -33,11 +33,11 @@ def prepared_width(n_rows: int, n_features: int, settings: SpaceSettings) -> int
 
 def choose_preparation(runner: Runner, journal: Journal, scan: Scan, settings: SpaceSettings) -> Preparation:
     if not (settings.standardize or settings.pca):
-        return Preparation.choose(scan.sample[:512], settings.metric)
+        return Preparation.choose(scan.sample, settings.metric)
 
     def measure() -> Stored:
         standard = _standard(runner, scan) if settings.standardize else None
-        prepare = Preparation.choose(scan.sample[:512], settings.metric, standard)
+        prepare = Preparation.choose(scan.sample, settings.metric, standard)
         if settings.pca:
             found = principal_axes(runner, scan.slabs, prepare, settings.pca, _FRONT_TOLERANCE, settings.seed)
             prepare = replace(found.centred, front=found.axes)

@@ -1,4 +1,4 @@
-"""Principal axes of an input's rows, in float64.
+"""Principal axes of an input's rows.
 
 Narrow rows give their covariance matrix in one pass. For wide ones it is only ever applied: a random
 block grows into a Krylov space, one pass a step, until the residuals are small (the block Krylov form
@@ -7,6 +7,7 @@ of the randomized SVD; Musco and Musco, 2015). Sparse rows stay sparse in those 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,10 @@ import scipy.linalg
 
 from eigenfold_core.convergence import CLUSTER
 from eigenfold_core.errors import ConvergenceError
+from eigenfold_core.kernels.compile import read_only
+from eigenfold_core.kernels.distances import aligned_empty
+from eigenfold_core.kernels.product import LANES
+from eigenfold_core.kernels.scatter import scatter_times
 from eigenfold_core.preparation import Preparation
 from eigenfold_core.result import Matrix, is_sparse
 from eigenfold_core.ritz import whitening
@@ -29,7 +34,8 @@ _GRADED = 1e-8  # a ratio of features' variances
 _GUARDS = 12
 _BLOCKS = 6  # of the Krylov basis, before it restarts from its best vectors
 _MOST_PASSES = 200
-_ROUNDING = 1e-7  # of a residual, relative to the largest variance
+_ROWS_IN_FLOAT32 = 4096
+_ROUNDING = 1e-6  # of a residual, relative to the largest variance
 
 
 @dataclass(frozen=True)
@@ -81,14 +87,7 @@ def principal_axes(
         total = float(spreads.sum() * n_rows / (n_rows - 1))
     centred = replace(prepare, shift=prepare.shift + mean / prepare.scale)
     if prepare.width > _NARROW:
-
-        def times_covariance(block: np.ndarray) -> np.ndarray:
-            shared = runner.scratch.table("block")
-            shared.put(0, vectors=block)
-            (product,) = _summed(runner, slabs, _scatter_times, prepare=centred, shared=shared)
-            shared.drop()
-            return product / (n_rows - 1)
-
+        times_covariance = partial(_times_covariance, runner, slabs, centred)
         start = np.random.default_rng(seed).normal(size=(prepare.width, count + _GUARDS))
         variances, axes, residuals, passes = _krylov(times_covariance, start, count, count - spare, tolerance)
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(count)])  # scikit-learn's signs
@@ -127,8 +126,7 @@ def decorrelated(runner: Runner, table: Table, count: int) -> tuple[Table, np.nd
 
 def _summed(runner: Runner, slabs: Slabs, part: Callable[..., Any], **shared: Any) -> list[np.ndarray]:
     """The totals over all slabs of the arrays that `part` returns. They travel through scratch."""
-    groups = np.array_split(np.array(slabs.numbers), min(runner.budget.slots, len(slabs.numbers)))
-    out = runner.scratch.table("sums")
+    groups, out = _groups(runner, slabs), runner.scratch.table("sums")
     count = runner.map(_add_up, range(len(groups)), groups, part=part, out=out, slabs=slabs, **shared)[0]
     totals = [sum(out.get(group, str(place)) for group in range(len(groups))) for place in range(count)]
     out.drop()
@@ -176,11 +174,43 @@ def _scatter(slab: int, slabs: Slabs, prepare: Preparation, centre: np.ndarray) 
     return [sums, squares]
 
 
-def _scatter_times(slab: int, slabs: Slabs, prepare: Preparation, shared: Table) -> list[np.ndarray]:
-    (rows, offset), block = slabs.before_front(slab, prepare), shared.get(0, "vectors")
-    rows = rows.astype(np.float64, copy=False)
-    along = rows @ block - offset @ block
-    return [rows.T @ along - np.outer(offset, along.sum(axis=0))]
+def _scatter_times(group: int, numbers: np.ndarray, slabs: Slabs, prepare: Preparation, work: Table) -> None:
+    """Products are in float32, and go into the float64 total before their sums grow long."""
+    block = work.get(0, "vectors")
+    total, part, waiting = np.zeros(block.shape), aligned_empty(block.shape, np.float32), 0
+    part[:], along_total, less = 0, np.zeros(block.shape[1]), None
+    for slab in numbers:
+        rows, offset = slabs.before_front(slab, prepare)
+        if is_sparse(rows):
+            less = (offset @ block)[None].astype(np.float32) if less is None else less
+            along, values = (
+                np.empty((rows.shape[0], block.shape[1]), np.float32),
+                rows.data.astype(np.float32),
+            )
+            scatter_times(read_only(rows.indptr), read_only(rows.indices), values, block, less, along, part)
+        else:
+            along = rows @ block
+            part += rows.T @ along
+        along_total, waiting = along_total + along.sum(axis=0, dtype=np.float64), waiting + len(along)
+        if waiting >= _ROWS_IN_FLOAT32 or slab == numbers[-1]:
+            total += part
+            part[:], waiting = 0, 0
+    work.put(group, product=total - np.outer(offset, along_total))
+
+
+def _times_covariance(runner: Runner, slabs: Slabs, centred: Preparation, block: np.ndarray) -> np.ndarray:
+    work, groups, count = runner.scratch.table("products"), _groups(runner, slabs), block.shape[1]
+    padded = aligned_empty((len(block), -(-count // LANES) * LANES), np.float32)
+    padded[:, :count], padded[:, count:] = block, 0
+    work.put(0, vectors=padded)
+    runner.map(_scatter_times, range(len(groups)), groups, slabs=slabs, prepare=centred, work=work)
+    product = sum(work.get(group, "product")[:, :count] for group in range(len(groups)))
+    work.drop()
+    return np.divide(product, slabs.source.n_rows - 1)
+
+
+def _groups(runner: Runner, slabs: Slabs) -> list[np.ndarray]:
+    return np.array_split(np.array(slabs.numbers), min(runner.budget.slots, len(slabs.numbers)))
 
 
 def _score(slab: int, slabs: Slabs, prepare: Preparation, out: Table) -> None:
@@ -203,19 +233,25 @@ def _krylov(
     apply: Callable[[np.ndarray], np.ndarray], fresh: np.ndarray, count: int, wanted: int, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """Values, vectors, residuals and passes. Each step adds the residuals that are still too large."""
-    width, basis, products = fresh.shape[1], fresh[:, :0], fresh[:, :0]
+    width, size = fresh.shape[1], 0
+    basis, products = (np.empty((len(fresh), _BLOCKS * width), order="F") for _ in range(2))
+    reduced = np.zeros((_BLOCKS * width,) * 2)  # its upper triangle
     for passes in range(1, _MOST_PASSES + 1):
         for _ in range(2):
-            fresh = fresh - basis @ (basis.T @ fresh)
+            fresh = fresh - basis[:, :size] @ (basis[:, :size].T @ fresh)
             fresh = fresh @ whitening(fresh.T @ fresh)
-        basis, products = np.hstack([basis, fresh]), np.hstack([products, apply(fresh)])
-        values, rotation = (part[..., ::-1] for part in np.linalg.eigh(basis.T @ products))
-        if len(values) > (_BLOCKS - 1) * width:
-            basis, products = basis @ rotation[:, : 2 * width], products @ rotation[:, : 2 * width]
-            rotation = np.eye(2 * width)
-        values, rotation = values[:width], np.ascontiguousarray(rotation[:, :width])
-        vectors = basis @ rotation
-        fresh = products @ rotation - vectors * values
+        added, size = slice(size, size + fresh.shape[1]), size + fresh.shape[1]
+        basis[:, added], products[:, added] = fresh, apply(fresh)
+        reduced[:size, added] = basis[:, :size].T @ products[:, added]
+        values, rotation = (part[..., ::-1].copy() for part in np.linalg.eigh(reduced[:size, :size], "U"))
+        if size > (_BLOCKS - 1) * width:
+            for columns in (basis, products):
+                columns[:, : 2 * width] = columns[:, :size] @ rotation[:, : 2 * width]
+            size, rotation = 2 * width, np.eye(2 * width)
+            reduced[:size, :size] = np.diag(values[:size])
+        values, rotation = values[:width], rotation[:, :width]
+        vectors = basis[:, :size] @ rotation
+        fresh = products[:, :size] @ rotation - vectors * values
         residuals = np.linalg.norm(fresh, axis=0)
         allowed = np.maximum(
             tolerance * np.maximum(CLUSTER * values, values - values[-1]), _ROUNDING * values[0]

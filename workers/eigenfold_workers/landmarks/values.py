@@ -65,7 +65,9 @@ class Valuation:
         starts = self.nodes.cells().starts
         used = 0 if self.chosen.quotas is None else self.chosen.quotas + self._equation_quotas()
         ends = np.cumsum(np.diff(starts) - used)
-        places = np.unique(np.linspace(0, ends[-1] - 1, _CHECKED_ROWS).astype(np.int64))
+        places = np.unique(
+            np.linspace(0, ends[-1] - 1, np.clip(ends[-1] // 8, 256, _CHECKED_ROWS)).astype(np.int64)
+        )
         cells = np.searchsorted(ends, places, side="right")
         sample, shown = starts[cells + 1] - (ends[cells] - places), slice(len(factors))
         projected = self._projector().extend(self.nodes.table.take("rows", sample))[0]
