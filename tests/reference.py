@@ -4,12 +4,18 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 import scipy.linalg
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, eigsh, splu
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
+
+
+def slow_except(cases, *quick):
+    """Parameters for a test, of which only the `quick` ones run by default."""
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
 
 
 def turned(points, features):

@@ -137,6 +137,7 @@ def passes_probes(overlay, machine):
     return all(passes(container[f"{when}Probe"]) for when in ("startup", "readiness", "liveness"))
 
 
+@pytest.mark.slow
 def test_the_pods_fit_refit_and_serve_over_tls(s3, secrets, tmp_path):  # noqa: F811
     rows = locate(f"{s3}/rows.zarr").zarr_store(read_only=False)
     save(rows, ROWS)

@@ -49,6 +49,7 @@ def test_both_solvers_are_within_one_percent(name, solver):
     assert max(model.report.errors) <= model.settings.tolerance
 
 
+@pytest.mark.slow
 def test_a_curve_of_100_000_points_is_within_one_percent():
     model = eigenfold.fit(reference.curve(100_000), n_components=4)
     assert 1 - model.eigenvalues[0] < 1e-7  # beyond float32

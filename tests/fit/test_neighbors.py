@@ -76,6 +76,7 @@ def test_other_recall_targets_are_met(target):
 
 
 @pytest.mark.parametrize("settings", [{"knn": "nndescent"}, {"metric": "manhattan"}], ids=str)
+@pytest.mark.slow
 def test_nndescent_gives_a_graph_and_a_projection_as_good(settings):
     rows, metric = reference.clusters(3000), settings.get("metric", "euclidean")
     model, indices, distances = graph_of(rows, **settings)

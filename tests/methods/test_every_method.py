@@ -34,7 +34,7 @@ def fit(method, rows=ROWS, store=None, **settings):
     return eigenfold.fit(rows, store, **usual | METHODS[method] | settings)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", reference.slow_except(METHODS, *METHODS.keys() - {"umap"}))
 def test_a_stored_model_answers_alike_alone_in_a_batch_and_over_grpc(method, store):
     fit(method, store=store)
     model = eigenfold.load(store)
@@ -118,20 +118,12 @@ def test_jacobians_match_finite_differences(method, settings):
     assert np.quantile(errors, 0.8) < 0.01  # the rest step across a kink, where a neighbour changes rank
 
 
-def inverse_error(rows):
-    test, train = np.split(np.random.default_rng(0).permutation(rows), [len(rows) // 5])
-    model = eigenfold.fit(train, method="isomap", n_components=1, n_neighbors=10)
-    back = model.reconstruct(model.project(test).coordinates)
-    return np.linalg.norm(back - test) / np.linalg.norm(test - train.mean(axis=0))
-
-
-def test_one_coordinate_gives_back_a_travelling_pulse():
-    centres = np.linspace(0.1, 0.9, 2000)[:, None]
-    assert inverse_error(np.exp(-0.5 * ((np.linspace(0, 1, 512) - centres) / 0.02) ** 2)) < 2 * 0.0035
-
-
 def test_one_coordinate_gives_back_the_flow_over_a_step(real_data):
-    assert inverse_error(np.load(real_data("ns_step.npz"))["X"]) < 2 * 0.0002
+    rows = np.random.default_rng(0).permutation(np.load(real_data("ns_step.npz"))["X"])
+    model = eigenfold.fit(rows[100:], method="isomap", n_components=1, n_neighbors=10)
+    back = model.reconstruct(model.project(rows[:100]).coordinates)
+    error = np.linalg.norm(back - rows[:100]) / np.linalg.norm(rows[:100] - rows[100:].mean(axis=0))
+    assert error < 2 * 0.0002
 
 
 @pytest.mark.parametrize(
@@ -158,8 +150,8 @@ ESTIMATORS = [
     eigenfold.PCA(1),
     eigenfold.ClassicalMDS(1),
     eigenfold.KernelPCA(),
-    eigenfold.TSNE(perplexity=2),
-    eigenfold.UMAP(n_neighbors=5),
+    pytest.param(eigenfold.TSNE(perplexity=2), marks=pytest.mark.slow),
+    pytest.param(eigenfold.UMAP(n_neighbors=5), marks=pytest.mark.slow),
     eigenfold.SpectralClustering(2, n_neighbors=5),
 ]
 

@@ -88,8 +88,8 @@ def test_lle_keeps_fewer_landmarks_where_the_factor_would_fill_in(monkeypatch):
     assert model.report.landmarks == 1500 and np.isfinite(model.embedding).all()
 
 
-@pytest.mark.parametrize("landmarks", ["auto", 600])
-@pytest.mark.parametrize("method", ["tsne", "umap"])
+@pytest.mark.parametrize("landmarks", reference.slow_except(["auto", 600], 600))
+@pytest.mark.parametrize("method", reference.slow_except(["tsne", "umap"], "tsne"))
 def test_a_picture_is_seeded_keeps_neighbours_and_stays_put_in_a_refit(method, landmarks, store):
     rows, settings = reference.clusters(1300), {"method": method, "landmarks": landmarks, "perplexity": 12}
     model = eigenfold.fit(rows[:1000], store, **settings)

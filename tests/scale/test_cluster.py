@@ -8,11 +8,12 @@ import numpy as np
 import psutil
 import pytest
 import zarr
+from scipy import sparse
 
 import eigenfold
 from eigenfold_core.errors import InputError, ResourceError
 from eigenfold_core.location import locate
-from reference import assert_solved, recall, relative_rms
+from reference import assert_solved, recall, relative_rms, roll
 from s3_server import HOST, s3_server
 from scale.dask_cluster import DaskCluster
 from scale.faults import at_message
@@ -59,6 +60,24 @@ def test_four_workers_give_the_embedding_of_one_machine(on_cluster, undisturbed)
 def test_four_workers_solve_the_problem(on_cluster, rows):
     assert recall(rows, on_cluster.neighbors()[0]) >= 0.98
     assert_solved(on_cluster)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "isomap"},
+        {"method": "ltsa", "landmarks": 2000},
+        {"method": "kernel-pca", "landmarks": 500},
+        {"clusters": 2, "pca": 3},
+    ],
+    ids=str,
+)
+def test_the_other_methods_give_the_embedding_of_one_machine(cluster, settings):
+    rows = sparse.csr_array(roll(9000))
+    there, here = (
+        eigenfold.fit(rows, n_components=2, scheduler=at, **settings) for at in (cluster.address, None)
+    )
+    assert relative_rms(there.embedding, here.embedding) < 0.01
 
 
 def test_the_cluster_listens_on_loopback_only(cluster):

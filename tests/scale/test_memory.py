@@ -5,7 +5,7 @@ import pytest
 import zarr
 
 import eigenfold
-from reference import clusters, noise, rectangle
+from reference import clusters, noise, rectangle, slow_except
 from scale.harness import peak_memory, saved
 
 TALL = (200_000, 384)  # 307 MB: two copies and the interpreter are more than the budget
@@ -30,7 +30,7 @@ def tall():
     return np.tile(noise(TALL[0], 24), TALL[1] // 24)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", slow_except(LAYOUTS, "one chunk"))
 def test_memory_does_not_follow_the_chunking(layout, tall, tmp_path, store):
     data = saved(tall, tmp_path / "rows.zarr", **LAYOUTS[layout])
     assert assert_fit_keeps_least_budget(data, store, method="pca", n_components=2) < 2 * tall.nbytes
@@ -49,16 +49,26 @@ def mostly_copies():
 @pytest.mark.parametrize(
     ("make", "settings"),
     [
-        pytest.param(lambda: clusters(70_000, 384), {"n_neighbors": 50}, id="50 neighbours"),
+        pytest.param(
+            lambda: clusters(70_000, 384), {"n_neighbors": 50}, id="50 neighbours", marks=pytest.mark.slow
+        ),
         pytest.param(lambda: rectangle(60_000, (1.7, 1.3, 1)), {"n_components": 64}, id="64 components"),
-        pytest.param(lambda: clusters(4000, 12_000), {}, id="wide rows"),
-        pytest.param(mostly_copies, {}, id="mostly copies"),
+        pytest.param(lambda: clusters(4000, 12_000), {}, id="wide rows", marks=pytest.mark.slow),
+        pytest.param(mostly_copies, {}, id="mostly copies", marks=pytest.mark.slow),
     ],
 )
 def test_a_diffusion_map_keeps_the_least_budget(make, settings, tmp_path, store):
     assert_fit_keeps_least_budget(saved(make(), tmp_path / "rows.zarr"), store, **settings)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["isomap", "ltsa", "kernel-pca"])
+def test_the_other_methods_keep_the_least_budget(method, tmp_path, store):
+    data = saved(rectangle(200_000), tmp_path / "rows.zarr")
+    assert_fit_keeps_least_budget(data, store, method=method, n_components=2)
+
+
+@pytest.mark.slow
 def test_the_budget_covers_the_compiler(data, tmp_path, store):
     assert_fit_keeps_least_budget(data, store, env={"NUMBA_CACHE_DIR": str(tmp_path / "compiled")})
     assert list((tmp_path / "compiled").rglob("*.nbc"))

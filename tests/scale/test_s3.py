@@ -116,6 +116,7 @@ def test_a_short_outage_is_retried(stage, s3, relay, rows, undisturbed):
 
 
 @pytest.mark.parametrize(("stage", "finished"), [("kernel", 2), ("write", 4)])
+@pytest.mark.slow
 def test_a_long_outage_is_one_clear_error_and_loses_nothing(
     stage, finished, s3, relay, data, rows, caplog, monkeypatch
 ):

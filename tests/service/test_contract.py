@@ -53,7 +53,7 @@ def test_grpcurl_calls_it_through_reflection(server, version):
 @pytest.mark.skipif(
     not (ROOT / "examples/node/node_modules").exists(), reason="needs `npm install` in examples/node"
 )
-def test_the_node_example_calls_every_method(server, version):
+def test_the_node_example_calls_the_service(server, version):
     lines = output_of("node", ROOT / "examples/node/client.js", server.address).splitlines()
     answers = {method: json.loads(text) for method, text in (line.split(" ", 1) for line in lines)}
     expected = version.answer(np.outer([1, 2], np.ones(WIDTH)))

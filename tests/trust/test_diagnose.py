@@ -16,7 +16,7 @@ def flat_torus(n, dimension):
     return reference.on_circles(*np.random.default_rng(0).uniform(0, 2 * np.pi, (dimension, n)))
 
 
-@pytest.mark.parametrize("dimension", range(1, 9))
+@pytest.mark.parametrize("dimension", reference.slow_except(range(1, 9), 1, 2, 8))
 @pytest.mark.parametrize("shape", [reference.sphere, flat_torus])
 def test_both_dimension_estimates_are_within_15_percent(shape, dimension, monkeypatch):
     monkeypatch.setattr(
