@@ -92,6 +92,7 @@ class Stages:
             if self.previous
             else choose_preparation(job.runner, job.journal, job.scan, settings)
         )
+        self._walks: dict[bool, Walk] = {}
         self.row_cost = row_cost(job.scan.slabs.source.n_rows, self.prepare.width, settings)
 
     def given(self, *names: str) -> object:
@@ -134,7 +135,7 @@ class Stages:
         """All nodes, with their graph and the walk on it."""
         runner, nodes, graph, settings = self.job.runner, self.nodes, self.graph, self.settings
         joining = settings.n_neighbors if joined else None
-        walk = self.job.journal.stage(
+        self._walks[joined] = walk = self._walks.get(joined) or self.job.journal.stage(
             "kernel",
             Walk,
             [graph, settings.alpha, self.rule, joining],
