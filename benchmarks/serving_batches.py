@@ -15,7 +15,8 @@ import numpy as np
 from benchmarks.inputs import DATA
 from benchmarks.serving_processes import eigenfold_server
 from eigenfold_core.kernels.extend import SCALE, WEIGHT
-from eigenfold_core.projectors import NystromProjector, load_projector
+from eigenfold_core.projectors import load_projector
+from eigenfold_core.projectors.nystrom import NystromProjector
 from eigenfold_core.store import Store
 from eigenfold_service.client import Client
 
@@ -98,7 +99,7 @@ def _project_with(search: Callable[..., tuple], projector: NystromProjector, row
     scales = np.sqrt(squares[:, [squares.shape[1] // 2]]) * radii[..., SCALE]
     weights = np.exp(-squares / scales) * radii[..., WEIGHT]
     weights /= weights.sum(axis=1, keepdims=True)
-    raw = (weights[:, None, :] @ arrays["values"][landmarks])[:, 0] * arrays["factors"]
+    raw = (weights[:, None, :] @ arrays["values"][landmarks])[:, 0] * projector.factors
     return raw @ arrays["rotation"] + arrays["offset"]
 
 

@@ -96,3 +96,8 @@ def test_a_csv_file_as_people_save_it_gives_the_same_fit(run, text):
 def test_an_ambiguous_csv_file_is_refused_with_the_cause(run, content, cause):
     Path("rows.csv").write_bytes(content)
     assert pd.Series(run(FIT).error).str.contains(cause).all()
+
+
+def test_a_column_named_0_is_a_feature(run):
+    FRAME.set_axis(list("012"), axis=1).to_parquet("rows.parquet")
+    assert eigenfold.fit("rows.parquet", n_components=2).feature_names == list("012")

@@ -30,6 +30,11 @@ with tempfile.TemporaryDirectory() as folder:
     for kind, settings in KINDS.items():
         model = eigenfold.fit(frame, f"{folder}/{kind}", n_components=2, n_neighbors=8, **settings)
         result = model.project(queries)
-        answers = {"coordinates": result.coordinates, "novelty": result.novelty, "embedding": model.embedding}
-        np.savez(f"{folder}/{kind}.npz", rows=rows, queries=queries, **answers)
+        answers = {
+            "coordinates": result.coordinates,
+            "novelty": result.novelty,
+        }
+        np.savez(
+            f"{folder}/{kind}.npz", embedding=model.embedding.compute(), rows=rows, queries=queries, **answers
+        )
     shutil.make_archive(str(Path(__file__).with_name(f"format-{FORMAT}")), "zip", folder)

@@ -2,6 +2,7 @@
 
 import glob
 import gzip
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -34,7 +35,7 @@ def open_table(location: Location, settings: InputSettings, label: str | None) -
         raise InputError(f"{location} has no column {unknown[0]!r}; it has {', '.join(table.names[:8])}")
     has_header = table.has_header()
     if id_column is None:
-        is_unnamed = has_header and not table.names[0].removeprefix("column").strip("0")
+        is_unnamed = has_header and table.is_csv and re.fullmatch("column0+", table.names[0])
         named = [name for name in table.names if name.lower() in _ID_NAMES or is_unnamed]
         id_column = next((name for name in named if name not in skipped), None)
     candidates = [name for name in table.names if name not in (*skipped, id_column, label)]

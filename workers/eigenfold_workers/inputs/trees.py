@@ -31,11 +31,11 @@ def open_tree(location: Location, allow_missing_chunks: bool) -> Input:
     node = open_zarr(str(location))
     for depth in (1, 2):  # an array's names are in the group above it, or in the one above that
         root, *below = str(location).rsplit("/", depth)
-        if isinstance(node, zarr.Array) or _is_sparse(node):
-            with suppress(EigenfoldError):
-                group = open_zarr(root)
-                if isinstance(group, zarr.Group) and ("obs" in group or (depth == 1 and _dimensions(node))):
-                    return _Tree(group, root, True, allow_missing_chunks).rows_at("/".join(below), node)
+        group = None
+        with suppress(EigenfoldError):
+            group = open_zarr(root) if root and (_is_array(node) or _is_sparse(node)) else None
+        if isinstance(group, zarr.Group) and ("obs" in group or (depth == 1 and _dimensions(node))):
+            return _Tree(group, root, True, allow_missing_chunks).rows_at("/".join(below), node)
     return _Tree(node, str(location), True, allow_missing_chunks).rows_at("")
 
 
