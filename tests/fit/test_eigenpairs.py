@@ -167,6 +167,18 @@ def test_laplacian_eigenmaps_solve_the_generalised_problem():
     assert reference.relative_rms(np.abs(model.embedding), expected) < 0.01
 
 
+def test_tight_groups_across_cells_are_found_in_few_passes(monkeypatch):
+    """Each group is a long, thin ring, so cells cut it up. It carries an eigenvector of its own."""
+    rng = np.random.default_rng(0)
+    planes = np.linalg.qr(rng.normal(size=(40, 10, 2)))[0]
+    rings = 1.1 * reference.circle(100) @ planes.mT + 1.3 * rng.normal(size=(40, 1, 10))
+    rows = np.vstack([reference.noise(20_000, 10), *(rings + 0.15 * rng.normal(size=rings.shape))])
+    model = eigenfold.fit(rows, workers=3)
+    reference.assert_solved(model, reference.spectrum_of(model, extra=20))
+    monkeypatch.setattr("eigenfold_workers.solve.aggregation._TRAPS_FROM", 10**9)
+    assert model.report.passes < eigenfold.fit(rows, workers=3).report.passes
+
+
 def angle_error(**settings):
     """The largest error in degrees, on a circle sampled ten times as densely on one side as on the other."""
     grid = np.linspace(0, 2 * np.pi, 20_001)

@@ -133,9 +133,9 @@ def find_components(
 def sum_leaving(
     indptr: np.ndarray, columns: np.ndarray, values: np.ndarray, labels: np.ndarray, out: np.ndarray
 ) -> None:
-    """Each row's total over the edges that lead to another label or to a ghost."""
+    """Each row's total over the edges that lead to another label, or to a ghost that has none."""
     rows = len(labels)
-    for i in range(rows):
+    for i in range(len(out)):
         total = 0.0
         for e in range(indptr[i], indptr[i + 1]):
             j = columns[e]

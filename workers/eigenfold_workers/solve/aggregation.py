@@ -1,7 +1,8 @@
 """The coarse level by smoothed aggregation (Vaněk, Mandel and Brezina, 1996), with cells as aggregates.
 
-Departures: a cell is split where the graph does not hold it together, the smoother is a polynomial
-since cells are many edges wide, and the prolongator keeps only each row's largest entries.
+Departures: a cell is split where the graph does not hold it together, traps are aggregates too,
+the smoother is a polynomial since cells are many edges wide, and the prolongator
+keeps only each row's largest entries.
 """
 
 import math
@@ -19,10 +20,11 @@ from eigenfold_workers.graph.cells import Nodes
 from eigenfold_workers.graph.walk import Walk
 from eigenfold_workers.solve.operator import Operator
 from eigenfold_workers.solve.top import estimate_top
+from eigenfold_workers.solve.traps import TRAP, find_traps
 
 _STRONG = 0.05  # a kernel value that holds an aggregate together
-_TRAP = 0.03  # a fragment that the walk leaves this seldom is an aggregate, however small
 _ENTRIES = 6  # of the prolongator, in each row
+_TRAPS_FROM = 20_000  # nodes; for fewer, passes are too cheap to save
 _SLOTS = 1280  # aggregates in one dense piece of the Galerkin product
 _DENSE_FROM = 0.3  # the leak at which the coarse problem fills in, and must be kept small
 
@@ -59,10 +61,18 @@ def build_coarse_level(runner: Runner, nodes: Nodes, walk: Walk) -> CoarseLevel:
     degree = min(max(round(0.4 / max(walk.leak, 1e-3)), 2), 24)  # 1 / leak is about a cell's width in steps
     together = math.ceil(len(nodes.cells().centres) / most)
     seeds, current = walk.table.like("seeds"), walk.table.like("prolongator")
-    counts = runner.map(_aggregate, blocks, nodes=nodes, operator=operator, together=together, seeds=seeds)
-    size, top = sum(counts), estimate_top(runner, operator, nodes.table)
-    runner.map(_number, blocks, np.cumsum([0, *counts[:-1]]), operator=operator, seeds=seeds, out=current)
-    seeds.drop()
+    traps, n_traps = None, 0
+    if walk.leak >= _DENSE_FROM and len(nodes) >= _TRAPS_FROM:
+        traps, n_traps = find_traps(runner, operator, largest=max(len(nodes) // most, 1024))
+    counts = runner.map(
+        _aggregate, blocks, nodes=nodes, operator=operator, together=together, traps=traps, seeds=seeds
+    )
+    size, top = n_traps + sum(counts), estimate_top(runner, operator, nodes.table)
+    runner.map(
+        _number, blocks, np.cumsum([n_traps, *counts[:-1]]), operator=operator, seeds=seeds, out=current
+    )
+    for table in filter(None, (seeds, traps)):
+        table.drop()
     for step, root in enumerate(_smoother_roots(degree), 1):
         damping, rough, current = (
             1 / (top * root),
@@ -96,28 +106,35 @@ def _smoother_roots(degree: int) -> list[float]:
     return ordered
 
 
-def _aggregate(block: int, nodes: Nodes, operator: Operator, together: int, seeds: Table) -> int:
+def _aggregate(
+    block: int,
+    nodes: Nodes,
+    operator: Operator,
+    together: int,
+    traps: Table | None,
+    seeds: Table,
+) -> int:
     """Number the block's aggregates from 0. A row of none gets -1, and takes its neighbours' later."""
     cells, (start, stop) = nodes.cells(), seeds.span(block)
     mine = np.array(cells.within(start, stop))
     in_region = mine - cells.region_starts[np.searchsorted(cells.region_starts, mine, side="right") - 1]
     starts = np.append(cells.starts[mine[in_region % together == 0]], stop) - start
     roots = Adjacency.read(operator.table, block, "kernel").components(_STRONG, starts)
-    mass, count = operator.mass(block), stop - start
+    trap = traps.get(block, "trap") if traps else np.full(stop - start, -1)
+    mass, count = operator.mass(block) * (trap < 0), stop - start
     volumes, sizes = np.bincount(roots, mass, count), np.bincount(roots, minlength=count)
     outflows = np.bincount(roots, mass * operator.matrix(block).leaving(roots), count)
     largest = np.repeat(np.maximum.reduceat(sizes, starts[:-1]), np.diff(starts))
-    is_kept = (volumes > 0) & ((sizes >= 0.25 * largest) | (outflows < _TRAP * volumes))
-    seeds.put(block, aggregate=np.where(is_kept, np.cumsum(is_kept) - 1, -1)[roots])
+    is_kept = (volumes > 0) & ((sizes >= 0.25 * largest) | (outflows < TRAP * volumes))
+    seeds.put(block, aggregate=np.where(is_kept, np.cumsum(is_kept) - 1, -1)[roots], trap=trap)
     return int(is_kept.sum())
 
 
 def _number(block: int, first: int, operator: Operator, seeds: Table, out: Table) -> None:
-    aggregate = seeds.get(block, "aggregate")[:, None]
-    numbered = (first + np.maximum(aggregate, 0)) * (aggregate >= 0)
-    operator.share(
-        out, block, aggregates=numbered.astype(np.uint32), weights=(aggregate >= 0).astype(np.float32)
-    )
+    aggregate, trap = seeds.get(block, "aggregate"), seeds.get(block, "trap")
+    numbered = np.where((trap < 0) & (aggregate >= 0), first + aggregate, trap)[:, None]
+    weights = (numbered >= 0).astype(np.float32)
+    operator.share(out, block, aggregates=np.maximum(numbered, 0).astype(np.uint32), weights=weights)
 
 
 def _with_ghosts(block: int, operator: Operator, table: Table) -> tuple[np.ndarray, np.ndarray]:

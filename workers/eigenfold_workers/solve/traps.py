@@ -1,0 +1,111 @@
+"""Traps: small, tight groups of nodes that the walk seldom leaves, such as the variants of one odd image.
+
+Each carries an eigenvector of its own. One that lies across cells or blocks is in no aggregate of those,
+and the filter alone would need hundreds of passes to find it. So traps are sought in the whole graph,
+as components under tight edges. The least node number spreads through each for a few rounds, which is
+enough for a small one; what it fails to unite has too much outflow to count.
+"""
+
+import numpy as np
+
+from eigenfold_core.grouping import distinct
+from eigenfold_workers.execution.mail import Inbox, inboxes
+from eigenfold_workers.execution.runner import Runner
+from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.graph.adjacency import Adjacency
+from eigenfold_workers.solve.operator import Operator
+
+TRAP = 0.03  # the chance of leaving in one step, below which a group is a trap
+_TIGHT = (0.35, 0.25)  # kernel values: the first breaks a few traps up, and the second misses many
+_ROUNDS = 4
+_MOST = 512
+
+
+def find_traps(runner: Runner, operator: Operator, largest: int) -> tuple[Table | None, int]:
+    """Each node's `trap`, from 0 or else -1, and their number. None has over `largest` nodes."""
+    table, known = None, np.empty(0, np.int64)
+    for tight in _TIGHT:
+        labels, found = _traps_under(runner, operator, tight, largest)
+        if len(found := np.setdiff1d(found, known)):
+            earlier, table = table, labels.like("traps")
+            runner.map(
+                _mark, labels.blocks, labels=labels, found=found, first=len(known), earlier=earlier, out=table
+            )
+            known = np.concatenate([known, found])
+            if earlier:
+                earlier.drop()
+        labels.drop()
+        if table is None:  # most data has none
+            break
+    return table, len(known)
+
+
+def _mark(
+    block: int, labels: Table, found: np.ndarray, first: int, earlier: Table | None, out: Table
+) -> None:
+    own = labels.get(block, "label")
+    places, before = (
+        np.searchsorted(found, own),
+        earlier.get(block, "trap") if earlier else np.full(len(own), -1),
+    )
+    out.put(
+        block, trap=np.where((before < 0) & (found.take(places, mode="clip") == own), first + places, before)
+    )
+
+
+def _traps_under(runner: Runner, operator: Operator, tight: float, largest: int) -> tuple[Table, np.ndarray]:
+    """Each node's `label`, and those of the deepest traps."""
+    blocks = operator.table.blocks
+    parts = labels = operator.table.like("parts")
+    runner.map(_split, blocks, operator=operator, tight=tight, out=parts)
+    for _ in range(_ROUNDS if len(blocks) > 1 else 0):
+        earlier, labels = labels, labels.like("labels")
+        runner.map(_spread, blocks, parts=parts, labels=earlier, out=labels)
+        if earlier is not parts:
+            earlier.drop()
+    if labels is not parts:
+        parts.drop()
+    mail = labels.like("flows")
+    posted = runner.map(_post_flows, blocks, operator=operator, labels=labels, mail=mail)
+    found = runner.map(_deepest, inboxes(mail, posted), largest=largest)
+    mail.drop()
+    names, chances = map(np.concatenate, zip(*found, strict=True))
+    return labels, names[np.argsort(chances, kind="stable")[:_MOST]]
+
+
+def _split(block: int, operator: Operator, tight: float, out: Table) -> None:
+    """The components within the block, and the tight edges from them to other blocks."""
+    kernel = Adjacency.read(operator.table, block, "kernel")
+    roots, (places, rows, ghosts) = (
+        kernel.components(tight, np.array([0, len(kernel)])),
+        kernel.ghost_edges(),
+    )
+    is_tight = kernel.values[places] >= tight
+    out.put(block, root=roots, label=roots.astype(np.int64) + out.starts[block], ghosts=kernel.ghosts)
+    out.put(block, inside=roots[rows[is_tight]], outside=ghosts[is_tight])
+
+
+def _spread(block: int, parts: Table, labels: Table, out: Table) -> None:
+    least, theirs = np.array(labels.get(block, "label")), labels.take("label", parts.get(block, "ghosts"))
+    np.minimum.at(least, parts.get(block, "inside"), theirs[parts.get(block, "outside")])
+    out.put(block, label=least[parts.get(block, "root")])
+
+
+def _post_flows(block: int, operator: Operator, labels: Table, mail: Table) -> np.ndarray:
+    """Send each label's size, mass and outflow here to the block of the node that it names."""
+    steps, own, mass = operator.matrix(block), labels.get(block, "label"), operator.mass(block)
+    everywhere = steps.with_ghosts(labels, block, "label").astype(np.uint32).view(np.int32)
+    firsts, ranks = distinct(own)
+    totals = [np.bincount(ranks, values) for values in (None, mass, mass * steps.leaving(everywhere))]
+    mail.put(block, label=own[firsts], totals=np.column_stack(totals))
+    return np.searchsorted(own[firsts], labels.starts)
+
+
+def _deepest(arrived: Inbox, largest: int) -> tuple[np.ndarray, np.ndarray]:
+    labels = arrived.collect("label")
+    firsts, ranks = distinct(labels)
+    sizes, masses, outflows = (np.bincount(ranks, column) for column in arrived.collect("totals").T)
+    traps = np.flatnonzero((sizes <= largest) & (outflows < TRAP * masses))
+    chances = outflows[traps] / masses[traps]
+    best = np.argsort(chances, kind="stable")[:_MOST]
+    return labels[firsts[traps[best]]], chances[best]
