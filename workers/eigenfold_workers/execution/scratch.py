@@ -7,6 +7,7 @@ loses nothing. On one machine, short-lived arrays stay in memory for as long as 
 import io
 import itertools
 import math
+import re
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,7 @@ from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.location import Folder, Location
 
 _HEADER_BYTES = 128  # of a .npy file with one or two plain dimensions
+_HEADER = re.compile(rb"'descr': '([^']+)', 'fortran_order': False, 'shape': \(([\d, ]*)\)")
 _REQUEST_BYTES = 500_000  # what an object store could have sent in the time that one request takes
 _MOST_FETCHED_SINGLY = 4096
 _REQUESTS_AT_ONCE = 8
@@ -128,10 +130,10 @@ def _held_bytes(array: np.ndarray) -> int:
 
 @lru_cache(maxsize=4096)
 def _parse_header(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
-    stream = io.BytesIO(header)
-    np.lib.format.read_magic(stream)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-    return shape, dtype
+    """NumPy's own reader calls `ast`, which fails at random under threads in Python 3.11.7."""
+    if (found := _HEADER.search(header)) is None:
+        raise ValueError("not a .npy header")
+    return tuple(map(int, re.findall(rb"\d+", found[2]))), np.dtype(found[1].decode())
 
 
 @lru_cache(maxsize=16_384)
