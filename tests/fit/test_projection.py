@@ -216,3 +216,11 @@ def test_an_empty_batch_gets_an_empty_answer(kind):
 def test_unusable_queries_are_refused(points, message):
     with pytest.raises(InputError, match=message):
         fitted("exact")[0].project(points)
+
+
+def test_rows_that_carry_a_vector_alone_stay_landmarks():
+    groups = [3 * axis + reference.noise(60, 6, seed) / 20 for seed, axis in enumerate(np.eye(6), 1)]
+    rows = np.vstack([reference.noise(12_000, 6), *groups])
+    model = eigenfold.fit(rows, n_components=6, landmarks=1500)
+    assert model.report.landmarks <= 1500
+    assert reference.relative_rms(model.project(rows[12_000:]).coordinates, model.embedding[12_000:]) < 0.05

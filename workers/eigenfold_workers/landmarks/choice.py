@@ -19,6 +19,7 @@ from eigenfold_workers.inputs.sources import Tiles
 from eigenfold_workers.solve.rounds import SPARE
 
 MODEL_BYTES = 512_000_000
+_LEAST_HEAVY = 16  # a mean square that the ends of an ordinary vector do not reach
 _PER_CELL = 2  # landmarks that every cell keeps, so that rare groups stay
 
 
@@ -81,18 +82,32 @@ def choose_landmarks(
     settings: ModelSettings,
     row_cost: int,
     joined: bool = False,
+    vectors: Table | None = None,
 ) -> Chosen | None:
-    """About `count` of the nodes, from every cell, and the islands of their `walk`. None if that is all."""
+    """About `count` of the nodes, from every cell, and the islands of their `walk`. None if that is all.
+
+    An eigenvector among `vectors` may sit on a few nodes. Those come first, up to half of the count.
+    """
     if count >= len(of):
         return None
-    sizes = np.diff(of.cells().starts)
+    heavy, sizes = max(2 * len(of) / count, _LEAST_HEAVY), np.diff(of.cells().starts)
+    if vectors:
+        carriers = sum(runner.map(_count_carriers, vectors.blocks, vectors=vectors, heavy=heavy))
+        vectors, count = (vectors, count - carriers) if carriers <= count // 2 else (None, count)
     least = np.minimum(sizes, min(_PER_CELL, count // (2 * len(sizes))))
     quotas = least + spread_over(sizes - least, count - least.sum())
     picked, islands = (
         of.table.like("picked"),
         walk.table if walk and walk.island_nodes <= count // 4 else None,
     )
-    picked = picked.sized(runner.map(_pick, picked.blocks, of=of, quotas=quotas, islands=islands, out=picked))
+    shared = {
+        "of": of,
+        "quotas": quotas,
+        "islands": islands,
+        "vectors": vectors,
+        "heavy": heavy,
+    }
+    picked = picked.sized(runner.map(_pick, picked.blocks, out=picked, **shared))
 
     # From here on the landmarks are an input like any other, already prepared.
     scanned = scan(runner, Tiles.of_floats(picked, of.n_features), needs_direction=False)
@@ -104,8 +119,28 @@ def choose_landmarks(
     return Chosen(nodes, graph, walk, picked, quotas)
 
 
-def _pick(block: int, of: Nodes, quotas: np.ndarray, islands: Table | None, out: Table) -> int:
+def _carriers(block: int, vectors: Table, heavy: float) -> np.ndarray:
+    """The vectors have a mean square of 1, so about 1 / heavy of the nodes at most are above `heavy`."""
+    values = vectors.get(block, "vectors")
+    return np.einsum("ij,ij->i", values, values) > heavy * values.shape[1]
+
+
+def _count_carriers(block: int, vectors: Table, heavy: float) -> int:
+    return int(_carriers(block, vectors, heavy).sum())
+
+
+def _pick(
+    block: int,
+    of: Nodes,
+    quotas: np.ndarray,
+    islands: Table | None,
+    vectors: Table | None,
+    heavy: float,
+    out: Table,
+) -> int:
     is_picked = ranks_in_cells(of, block, quotas) < 0
+    if vectors:
+        is_picked |= _carriers(block, vectors, heavy)
     rows = np.flatnonzero(is_picked | (islands.get(block, "mass") == 0) if islands else is_picked)
     out.put(block, node=of.table.starts[block] + rows, **{"0": of.table.get(block, "rows")[rows]})
     return len(rows)

@@ -60,7 +60,7 @@ class Valuation:
         if equations:
             equations.drop()
 
-    def projection_error(self, vectors: Table, factors: np.ndarray) -> float:
+    def projection_error(self, vectors: Table, factors: np.ndarray, are_unit: bool = False) -> float:
         """Relative RMS error of the first len(factors) coordinates, on rows that no value was fitted to."""
         starts = self.nodes.cells().starts
         used = 0 if self.chosen.quotas is None else self.chosen.quotas + self._equation_quotas()
@@ -71,7 +71,11 @@ class Valuation:
         cells = np.searchsorted(ends, places, side="right")
         sample, shown = starts[cells + 1] - (ends[cells] - places), slice(len(factors))
         projected = self._projector().extend(self.nodes.table.take("rows", sample))[0]
-        return relative_error(projected[:, shown], vectors.take("vectors", sample)[:, shown] * factors)
+        fitted = vectors.take("vectors", sample)[:, shown] * factors
+        # A sample can miss the few rows that a vector sits on, so a known spread is not taken from it.
+        if are_unit and (spread := np.linalg.norm(factors) * np.sqrt(len(sample))):
+            return float(np.linalg.norm(projected[:, shown] - fitted) / spread)
+        return relative_error(projected[:, shown], fitted)
 
     def landmarks_error(self, count: int) -> float:
         """The same on the landmarks, for a method whose other rows have only their projections."""

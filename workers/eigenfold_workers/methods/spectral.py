@@ -44,7 +44,10 @@ def fit(job: Job) -> Fitted:
 
     def extend() -> Placed:
         count = landmark_count(len(nodes), nodes.n_features, everything.graph.k, settings, runner.budget)
-        chosen = choose_landmarks(runner, nodes, walk, count, settings, stages.row_cost) or everything
+        subset = choose_landmarks(
+            runner, nodes, walk, count, settings, stages.row_cost, vectors=pairs.vectors
+        )
+        chosen = subset or everything
         record = build_index(runner, chosen, draft, settings, "nystrom", stages.rule)
         valuation = Valuation(nodes, chosen, draft, record, settings.metric)
         vectors = pairs.vectors
@@ -52,7 +55,7 @@ def fit(job: Job) -> Fitted:
             vectors = valuation.place_islands(runner, vectors, walk.table, extension_factors(eigenvalues, 0))
         draft.write(PROJECTOR, eigenvalues=eigenvalues)
         valuation.write_values(runner, vectors, eigenvalues)
-        error = runner.one(valuation.projection_error, vectors, factors[shown])
+        error = runner.one(valuation.projection_error, vectors, factors[shown], are_unit=True)
         report = {"landmarks": len(chosen.nodes), "projection_error": error}
         return Placed(vectors=vectors, record=record, arrays=draft.arrays, report=report)
 
