@@ -9,9 +9,10 @@ from benchmarks import peer
 from benchmarks.inputs import path_of
 from benchmarks.measure import best_of, print_machine
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.distances import EUCLIDEAN, aligned_empty
+from eigenfold_core.kernels.distances import EUCLIDEAN
 from eigenfold_core.kernels.lists import empty_lists, nodes_in, squares_in
 from eigenfold_core.kernels.product import recur
+from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_workers.graph.compare import Rows, compare_with_all
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from eigenfold_core.kernels import rows as kernels
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.distances import EUCLIDEAN, all_squares, exact_squares, workspace
+from eigenfold_core.kernels.distances import EUCLIDEAN, exact_squares
+from eigenfold_core.kernels.tiles import all_squares, workspace
 from eigenfold_core.result import Matrix, is_sparse
 
 _SQUARES_AT_ONCE = 1 << 18  # fits the second-level cache
@@ -54,7 +55,7 @@ def squares_between(rows: np.ndarray, centres: np.ndarray, form: int = EUCLIDEAN
     """Squared distances; euclidean ones to within rounding of the centres' spread."""
     squares = np.empty((len(rows), len(centres)), np.float32)
     if form == EUCLIDEAN:
-        all_squares(read_only(rows), read_only(centres), workspace(*centres.shape), squares)
+        all_squares(read_only(rows), read_only(centres), workspace(*centres.shape, rounded=False), squares)
     else:
         exact_squares(read_only(rows), read_only(centres), form, squares)
     return squares

@@ -16,9 +16,9 @@ import scipy.linalg
 from eigenfold_core.convergence import CLUSTER
 from eigenfold_core.errors import ConvergenceError
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.distances import aligned_empty
 from eigenfold_core.kernels.product import LANES
 from eigenfold_core.kernels.scatter import scatter_times
+from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_core.preparation import Preparation
 from eigenfold_core.result import Matrix, is_sparse
 from eigenfold_core.ritz import whitening

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from eigenfold_core.kernels import tiles
 from eigenfold_core.kernels.compile import kernel
-from eigenfold_core.kernels.distances import TILE, centre_query, multiply_tile, pack_cell
 from eigenfold_core.kernels.lists import NO_NODE, node_of
 from eigenfold_core.kernels.simd import PANEL, at_most, load, lowest_bit
+from eigenfold_core.kernels.tiles import LIMIT, TILE, Work
 
 
 @kernel
@@ -17,8 +18,7 @@ def list_probes(
     centres: np.ndarray,
     shortlists: np.ndarray,
     gaps: np.ndarray,
-    gathered: np.ndarray,
-    work: tuple[np.ndarray, ...],
+    work: Work,
     done: int,
     out: np.ndarray,
 ) -> tuple[int, int]:
@@ -28,33 +28,30 @@ def list_probes(
     twice its distance from each. It starts after `done` askers and stops when `out` is nearly full.
     Returns the numbers of askers done and of pairs.
     """
-    panels, tile, bounds, norms = work
+    squares, limits = work.squares, work.targets
     count, length = 0, shortlists.shape[1]
     for group in range(len(shortlists)):
         stop = asker_starts[group + 1]
         if stop <= done:
             continue
+        # From its own cell's centre, rounding moves a plane by a tiny share of the row's distance.
+        tiles.centre_on_mean(centres, shortlists[group, 0], 1, work)
         for c in range(length):
-            source, target = centres[shortlists[group, c]], gathered[c]
-            for f in range(len(source)):
-                target[f] = source[f]
-            bounds[TILE + 1, c] = gaps[group, c]
-        for c in range(length, bounds.shape[1]):
-            bounds[TILE + 1, c] = np.nan
-        bounds[TILE + 1, 0] = np.nan  # no comparison with NaN holds
-        pack_cell(gathered, 0, length, panels, tile, bounds, np.float32(1))
+            tiles.pack_target(centres, shortlists[group, c], c, work, np.float32(1))
+            limits[LIMIT, c] = gaps[group, c] if c else np.nan  # no comparison with NaN holds
+        tiles.close_targets(length, work)
         while done < stop:
             if count + TILE * length > len(out):
                 return done, count
             for r in range(TILE):
-                norms[0, r] = centre_query(rows, askers[min(done + r, stop - 1)], tile, r)
-            multiply_tile(panels, tile, norms, length, bounds)
+                tiles.pack_query(rows, askers[min(done + r, stop - 1)], r, work, np.float32(1))
+            tiles.multiply_tile(work, length)
             for r in range(min(TILE, stop - done)):
                 row = askers[done + r]
                 for c in range(0, length, PANEL):
                     hits = at_most(
-                        load(bounds, r, c, PANEL) - bounds[r, 0],
-                        load(bounds, TILE + 1, c, PANEL) * reach[row],
+                        load(squares, r, c, PANEL) - squares[r, 0],
+                        load(limits, LIMIT, c, PANEL) * reach[row],
                     )
                     while hits:
                         out[count, 0], out[count, 1] = row, shortlists[group, c + lowest_bit(hits)]

@@ -108,6 +108,34 @@ def splat(typing: Any, value: Any, like: Any) -> Any:
 
 
 @intrinsic
+def add_product(typing: Any, total: Any, vector: Any, word: Any) -> Any:
+    """total + vector * word. Each int32 is a pair of int16, and the product of two pairs is their dot."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        factors = args[1], _spread(context, builder, args[2], word, vector)
+        if vector.dtype != types.int32:
+            return builder.fadd(args[0], builder.fmul(*factors, flags=("contract",)), flags=("contract",))
+        # LLVM knows this pattern, and makes one or two instructions of it on x86.
+        halves, wide = (ir.VectorType(ir.IntType(bits), 2 * vector.lanes) for bits in (16, 32))
+        products = builder.mul(*(builder.sext(builder.bitcast(side, halves), wide) for side in factors))
+        places = (ir.Constant(args[0].type, list(range(first, wide.count, 2))) for first in (0, 1))
+        even, odd = (builder.shuffle_vector(products, products, mask) for mask in places)
+        return builder.add(args[0], builder.add(even, odd))
+
+    return total(total, vector, word), generate
+
+
+@intrinsic
+def as_floats(typing: Any, vector: Any) -> Any:
+    floats = Vector(types.float32, vector.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return args[0] if vector == floats else builder.sitofp(args[0], context.get_value_type(floats))
+
+    return floats(vector), generate
+
+
+@intrinsic
 def at_most(typing: Any, left: Any, right: Any) -> Any:
     """An integer whose bit i says whether left[i] <= right[i]."""
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from eigenfold_core.grouping import group_by, means_by_label, starts_of
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.distances import visit_cells, workspace
+from eigenfold_core.kernels.distances import visit_cells
+from eigenfold_core.kernels.tiles import workspace
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.cells import Cells
 
@@ -44,7 +45,7 @@ def compare(visitors: Rows, probes: np.ndarray, hosts: Rows, cell_starts: np.nda
         hosts.lists,
         cell_starts - cell_starts[0],
         form,
-        workspace(int(np.diff(cell_starts).max()), hosts.values.shape[1]),
+        workspace(int(np.diff(cell_starts).max()), hosts.values.shape[1], rounded=True),
     )
 
 

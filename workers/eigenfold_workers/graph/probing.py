@@ -12,8 +12,8 @@ import numpy as np
 from eigenfold_core.grouping import distinct, squares_between, starts_of
 from eigenfold_core.kernels.candidates import list_probes
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.distances import TILE, workspace
 from eigenfold_core.kernels.lists import merge
+from eigenfold_core.kernels.tiles import TILE, workspace
 from eigenfold_workers.execution.mail import Inbox, inboxes, post
 from eigenfold_workers.execution.runner import Runner, log
 from eigenfold_workers.execution.scratch import Table
@@ -97,8 +97,8 @@ class Probing:
         askers, length = np.flatnonzero(self.radii.get(block, "active")), self.effort.shortlist
         asker_starts = np.searchsorted(askers, cells.starts - self.nodes.starts[block])
         striped = np.array_split(np.array(mine), stripe[1])[stripe[0]]
-        shape, centres = (length, cells.centres.shape[1]), read_only(cells.centres)
-        buffers = np.empty(shape, np.float32), workspace(*shape)
+        centres = read_only(cells.centres)
+        work = workspace(length, centres.shape[1], rounded=True)
         for some in np.array_split(striped, 1 + len(striped) * len(centres) // (1 << 21)):
             if not len(some):
                 continue
@@ -112,7 +112,7 @@ class Probing:
             while done < starts[-1]:
                 pairs = np.empty((_PROBES_AT_ONCE + TILE * length, 2), np.int32)
                 done, found = list_probes(
-                    residents.values, askers, starts, reach, centres, near, gaps, *buffers, done, pairs
+                    residents.values, askers, starts, reach, centres, near, gaps, work, done, pairs
                 )
                 yield pairs[:found]
 

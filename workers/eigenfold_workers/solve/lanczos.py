@@ -5,7 +5,7 @@ The Gram matrices are measured, not assumed, so lost orthogonality cannot give a
 
 import numpy as np
 
-from eigenfold_core.kernels.distances import aligned_empty
+from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_core.ritz import ritz_pairs, whitening
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table

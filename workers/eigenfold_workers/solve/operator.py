@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.distances import aligned_empty
 from eigenfold_core.kernels.product import recur
+from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_workers.execution.mail import Inbox
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.adjacency import Adjacency

@@ -6,9 +6,9 @@ import numpy as np
 
 from eigenfold_core.coarse import Correction, Projections
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.distances import aligned_empty
 from eigenfold_core.kernels.product import add_noise
 from eigenfold_core.kernels.prolongator import prolong, restrict
+from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.solve.aggregation import CoarseLevel
