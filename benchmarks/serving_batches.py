@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.inputs import DATA
 from benchmarks.serving_processes import eigenfold_server
-from eigenfold_core.kernels.extend import SCALE, WEIGHT
+from eigenfold_core.kernels.beam import SCALE, WEIGHT
 from eigenfold_core.projectors import load_projector
 from eigenfold_core.projectors.nystrom import NystromProjector
 from eigenfold_core.store import Store

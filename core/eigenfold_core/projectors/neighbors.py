@@ -21,8 +21,8 @@ class NeighborProjector(Projector[NeighborRecord]):
 class _FromNearest(NeighborProjector):
     def extend(self, prepared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found = self.index.average(prepared, listed=self.record.n_neighbors)
-        lists = found.nearest.reshape(len(prepared), self.record.n_neighbors)
-        raw = self._place(prepared, nodes_in(lists), np.sqrt(squares_in(lists), dtype=np.float64))
+        distances = np.sqrt(squares_in(found.nearest), dtype=np.float64)
+        raw = self._place(prepared, nodes_in(found.nearest), distances)
         return raw, found.remoteness / self.record.novelty_threshold
 
     @abstractmethod

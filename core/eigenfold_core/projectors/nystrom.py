@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from eigenfold_core.errors import InputError
-from eigenfold_core.kernels.extend import INNER, OUTER, SCALE
+from eigenfold_core.kernels.beam import INNER, OUTER, SCALE
 from eigenfold_core.kernels.lists import EMPTY, nodes_in
 from eigenfold_core.projectors.neighbors import NeighborProjector
 

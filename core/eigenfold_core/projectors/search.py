@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eigenfold_core.kernels.beam import Landmarks
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.extend import Landmarks, extend
+from eigenfold_core.kernels.extend import extend
 from eigenfold_core.manifest import NeighborRecord
 from eigenfold_core.metrics import form_of
 from eigenfold_core.settings import Metric
@@ -14,6 +15,7 @@ from eigenfold_core.settings import Metric
 _NONE_LEFT_OUT = np.empty(0, np.int64)
 _NO_NODES, _NO_SHARES = np.empty((0, 0), np.int64), np.empty((0, 0), np.float64)
 _NO_KEYS = np.empty((0, 0), np.uint64)
+_NO_CODES = {"codes": np.empty((0, 0), np.uint8), "grid": np.empty(0, np.float32)}
 
 
 class Averages(NamedTuple):
@@ -21,6 +23,7 @@ class Averages(NamedTuple):
     remoteness: np.ndarray  # (rows,) float32: novelty before calibration
     chosen: np.ndarray  # (rows, recorded) landmarks, if asked for
     shares: np.ndarray  # their weights, not normalised; 0 where there is none
+    exponents: np.ndarray  # each weight has the factor exp(-exponent)
     nearest: np.ndarray  # (rows, listed) neighbour lists, if asked for
 
 
@@ -28,6 +31,7 @@ class LandmarkIndex:
     """Finds and weighs the landmarks around a row, by the same edge rule as the fit."""
 
     def __init__(self, record: NeighborRecord, arrays: Mapping[str, np.ndarray], metric: Metric) -> None:
+        arrays = {**_NO_CODES, **arrays}
         self.landmarks = Landmarks(*(read_only(arrays[name]) for name in Landmarks._fields))
         search = record.beam, record.doubtful, form_of(metric)
         self._rule = record.n_neighbors, record.bandwidth, record.mutual, *search
@@ -47,6 +51,7 @@ class LandmarkIndex:
             np.zeros((count, values.shape[1])),
             np.empty(count, np.float32),
             np.zeros((count, recorded), np.int64) if recorded else _NO_NODES,
+            np.zeros((count, recorded)) if recorded else _NO_SHARES,
             np.zeros((count, recorded)) if recorded else _NO_SHARES,
             np.empty((count, listed), np.uint64) if listed else _NO_KEYS,
         )

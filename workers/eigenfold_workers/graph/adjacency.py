@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from eigenfold_core.bandwidth import VANISHING
 from eigenfold_core.grouping import distinct, starts_of
 from eigenfold_core.kernels import edges
+from eigenfold_core.kernels.beam import SMALLEST_SCALE
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.extend import SMALLEST_SCALE
 from eigenfold_core.kernels.lists import lists_of, nodes_in, squares_in
 from eigenfold_workers.execution.mail import Inbox, inboxes, post
 from eigenfold_workers.execution.runner import Runner

@@ -5,7 +5,7 @@ from pydantic import BaseModel
 
 from eigenfold_core.bandwidth import choose_global_bandwidth
 from eigenfold_core.errors import ConvergenceError
-from eigenfold_core.kernels.extend import SMALLEST_SCALE
+from eigenfold_core.kernels.beam import SMALLEST_SCALE
 from eigenfold_core.kernels.lists import EMPTY, empty_lists, squares_in
 from eigenfold_core.metrics import form_of
 from eigenfold_core.settings import MAX_NEIGHBORS, ModelSettings

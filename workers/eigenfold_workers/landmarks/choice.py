@@ -16,6 +16,7 @@ from eigenfold_workers.graph.neighbors import Graph, build_graph, survey
 from eigenfold_workers.graph.walk import Walk, build_walk
 from eigenfold_workers.inputs.scan import scan
 from eigenfold_workers.inputs.sources import Tiles
+from eigenfold_workers.landmarks.codes import CODED_WIDTH
 from eigenfold_workers.solve.rounds import SPARE
 
 MODEL_BYTES = 512_000_000
@@ -41,8 +42,8 @@ class Chosen:
 
 
 def landmark_bytes(n_features: int, n_components: int, k: int) -> int:
-    """A row, its values, its radii, and about 1.5 k edges."""
-    return 4 * (n_features + n_components + SPARE) + 24 + 6 * k
+    """A row and any code of it, its values, its radii, and about 1.5 k edges."""
+    return 4 * (n_features + n_components + SPARE) + n_features * (n_features >= CODED_WIDTH) + 24 + 6 * k
 
 
 def landmark_count(n_nodes: int, n_features: int, k: int, settings: ModelSettings, budget: Budget) -> int:

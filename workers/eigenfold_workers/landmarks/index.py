@@ -4,8 +4,11 @@ import math
 
 import numpy as np
 
+from eigenfold_core.kernels.beam import SCALE
+from eigenfold_core.kernels.distances import EUCLIDEAN
 from eigenfold_core.kernels.lists import nodes_in
 from eigenfold_core.manifest import NeighborKind, NeighborRecord
+from eigenfold_core.metrics import form_of
 from eigenfold_core.projectors import PROJECTOR
 from eigenfold_core.projectors.search import Averages, LandmarkIndex
 from eigenfold_core.settings import Metric, ModelSettings
@@ -14,6 +17,7 @@ from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.adjacency import Adjacency, EdgeRule
 from eigenfold_workers.landmarks.choice import Chosen
+from eigenfold_workers.landmarks.codes import CODED_WIDTH, write_codes
 
 _NOVEL_SHARE = 0.01
 _EXACT_UP_TO = 4096  # landmarks, if they also hold no more than _EXACT_VALUES
@@ -33,6 +37,9 @@ def build_index(
 ) -> NeighborRecord:
     """Write the landmarks and their index, and tune the search. `rule` holds if they are all the nodes."""
     _write_index(runner, chosen, draft)
+    is_wide = chosen.nodes.n_features >= CODED_WIDTH
+    if is_wide and form_of(settings.metric) == EUCLIDEAN and _is_worth_an_index(chosen, chosen.graph.k):
+        write_codes(runner, chosen.nodes.table, chosen.walk.table, draft)
     rule = rule if chosen.picked is None else EdgeRule()
     untuned = NeighborRecord(
         kind=kind,
@@ -45,6 +52,32 @@ def build_index(
         doubtful=_NEVER,
     )
     return _tune_search(runner, chosen, draft, settings, untuned)
+
+
+def sharpen(runner: Runner, chosen: Chosen, draft: Draft, record: NeighborRecord, by: int) -> NeighborRecord:
+    """Multiply the kernel's exponents `by` a number, by dividing the landmarks' scales."""
+    _write_radii(runner, chosen.walk.table, draft, by)
+    return record.model_copy(
+        update={"novelty_threshold": by * record.novelty_threshold, "doubtful": by * record.doubtful}
+    )
+
+
+def _is_worth_an_index(chosen: Chosen, k: int) -> bool:
+    count = len(chosen.nodes)
+    return count > 16 * k and (count > _EXACT_UP_TO or count * chosen.nodes.n_features > _EXACT_VALUES)
+
+
+def _write_radii(runner: Runner, table: Table, draft: Draft, sharpness: int = 1) -> None:
+    radii = table.like("radii")
+    runner.map(_radii_block, table.blocks, table=table, sharpness=sharpness, out=radii)
+    draft.copy(runner, PROJECTOR, whole=True, radii=Column(radii, "radii"))
+    radii.drop()
+
+
+def _radii_block(block: int, table: Table, sharpness: int, out: Table) -> None:
+    radii = np.column_stack([table.get(block, "radii"), table.get(block, "weight")])
+    radii[:, SCALE] /= sharpness
+    out.put(block, radii=radii)
 
 
 def _write_index(runner: Runner, chosen: Chosen, draft: Draft) -> None:
@@ -62,9 +95,9 @@ def _write_index(runner: Runner, chosen: Chosen, draft: Draft) -> None:
         rows=Column(chosen.nodes.table, "rows"),
         edges=Column(index, "edges", sum(n_edges)),
         edge_starts=Column(index, "edge_starts", table.size + 1),
-        radii=Column(index, "radii"),
     )
     index.drop()
+    _write_radii(runner, table, draft)
     entries = table.get(0, "entries")
     draft.write(PROJECTOR, regions=cells.regions, region_starts=cells.region_starts, centres=cells.centres)
     draft.write(
@@ -75,8 +108,7 @@ def _write_index(runner: Runner, chosen: Chosen, draft: Draft) -> None:
 def _index_block(block: int, first_edge: int, table: Table, out: Table) -> None:
     matrix = Adjacency.read(table, block, "kernel")
     edges = matrix.nodes(table.starts[block]).astype(np.uint32).take(matrix.columns)
-    radii = np.column_stack([table.get(block, "radii"), table.get(block, "weight")])
-    out.put(block, edges=edges, edge_starts=first_edge + matrix.indptr[block > 0 :], radii=radii)
+    out.put(block, edges=edges, edge_starts=first_edge + matrix.indptr[block > 0 :])
 
 
 def _tune_search(
@@ -95,7 +127,7 @@ def _tune_search(
         )
         return Averages(*map(np.concatenate, zip(*found, strict=True)))
 
-    if count > 16 * k and (count > _EXACT_UP_TO or count * chosen.nodes.n_features > _EXACT_VALUES):
+    if _is_worth_an_index(chosen, k):
         sample, nearest = (
             chosen.graph.truth.get(0, "nodes"),
             nodes_in(chosen.graph.truth.get(0, "lists"))[:, :k],

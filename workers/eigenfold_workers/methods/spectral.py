@@ -8,11 +8,14 @@ from eigenfold_core.settings import ModelSettings
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.landmarks.choice import choose_landmarks, landmark_count
 from eigenfold_workers.landmarks.index import build_index
+from eigenfold_workers.landmarks.subset import fit_subset
 from eigenfold_workers.landmarks.values import Valuation
 from eigenfold_workers.methods.base import Fitted, Job, Needs
 from eigenfold_workers.methods.stages import Placed, Stages, graph_needs
 from eigenfold_workers.solve.lanczos import MAX_BLOCKS
 from eigenfold_workers.solve.rounds import Eigenpairs, block_width, solve
+
+_SUBSET_RECALL = 0.9  # a subset's graph only leads the search, which is tuned to the full recall
 
 
 def needs(n_rows: int, n_features: int, settings: ModelSettings) -> Needs:
@@ -44,9 +47,8 @@ def fit(job: Job) -> Fitted:
 
     def extend() -> Placed:
         count = landmark_count(len(nodes), nodes.n_features, everything.graph.k, settings, runner.budget)
-        subset = choose_landmarks(
-            runner, nodes, walk, count, settings, stages.row_cost, vectors=pairs.vectors
-        )
+        rough = settings.model_copy(update={"recall": _SUBSET_RECALL}) if settings.recall < 1 else settings
+        subset = choose_landmarks(runner, nodes, walk, count, rough, stages.row_cost, vectors=pairs.vectors)
         chosen = subset or everything
         record = build_index(runner, chosen, draft, settings, "nystrom", stages.rule)
         valuation = Valuation(nodes, chosen, draft, record, settings.metric)
@@ -54,10 +56,13 @@ def fit(job: Job) -> Fitted:
         if walk.island_nodes:
             vectors = valuation.place_islands(runner, vectors, walk.table, extension_factors(eigenvalues, 0))
         draft.write(PROJECTOR, eigenvalues=eigenvalues)
-        valuation.write_values(runner, vectors, eigenvalues)
+        if subset:
+            valuation = fit_subset(runner, valuation, vectors, eigenvalues)
+        else:
+            valuation.write_values(runner, vectors)
         error = runner.one(valuation.projection_error, vectors, factors[shown], are_unit=True)
         report = {"landmarks": len(chosen.nodes), "projection_error": error}
-        return Placed(vectors=vectors, record=record, arrays=draft.arrays, report=report)
+        return Placed(vectors=vectors, record=valuation.record, arrays=draft.arrays, report=report)
 
     placed = stages.last("landmarks", pairs, extend)
     report = stages.report(everything) | placed.report | {"solver": pairs.solver, "passes": pairs.passes}

@@ -46,7 +46,7 @@ def graph_needs(n_rows: int, n_features: int, settings: ModelSettings, solving: 
     model = n_rows * each if settings.landmarks == "all" else min(n_rows * each, MODEL_BYTES)
     subset = 0 if settings.landmarks == "all" or model < MODEL_BYTES else model // each
     subset = min(settings.landmarks, n_rows) if isinstance(settings.landmarks, int) else subset
-    equations = min(n_rows, max(2 * subset, min(20 * subset, 200_000))) * (8 * k + 4 * raw)
+    equations = min(n_rows, 20 * subset, 200_000) * (18 * k + 4 * raw)
     largest_region = min(n_rows, 4 * n_rows // region_count(n_rows, n_features))
     return Needs(
         least_task=largest_region * row_cost(n_rows, n_features, settings),
