@@ -18,7 +18,7 @@ SCALE, INNER, OUTER, WEIGHT = range(4)  # columns of Landmarks.radii
 SMALLEST_SCALE = 1e-15  # keeps the kernel finite where distinct rows are 0 apart in float32
 REGIONS_ENTERED, CELLS_ENTERED, _CELLS_SCANNED = 3, 6, 2
 CODED_FROM = 64  # steps of the codes' grid; nearer landmarks are measured exactly at once
-_HEAD = 512  # bytes asked for from all waiting rows at once; the rest are asked for one row ahead
+_HEAD = 1024  # bytes asked for from all waiting rows at once; the rest are asked for one row ahead
 
 
 class Landmarks(NamedTuple):

@@ -8,6 +8,13 @@ import numpy as np
 
 from eigenfold_core.kernels.compile import helper, kernel
 from eigenfold_core.kernels.lists import key_of, node_of, square_of
+from eigenfold_core.kernels.simd import prefetch
+
+
+@helper
+def edges_of(indptr: np.ndarray, i: int) -> range:
+    """Unsigned, which spares each access the check for a negative index."""
+    return range(np.uint64(indptr[i]), np.uint64(indptr[i + 1]))
 
 
 @helper
@@ -33,7 +40,12 @@ def mark_one_way(
 
     Row i has edges to the first degrees[i] nodes of its list. Arrivals are edges from other blocks.
     """
+    last = len(lists) - 1
     for i in range(len(lists)):
+        for rank in range(lists.shape[1]):
+            coming = min(max(node_of(lists[min(i + 3, last), rank]) - first_node, 0), last)
+            prefetch(lists, coming, 0)
+            prefetch(lists, coming, 8)
         for rank in range(degrees[i]):
             target = node_of(lists[i, rank]) - first_node
             if 0 <= target < len(lists):
@@ -82,7 +94,7 @@ def scale_edges(
 ) -> None:
     """out = diag(left) values diag(right)"""
     for i in range(len(indptr) - 1):
-        for e in range(indptr[i], indptr[i + 1]):
+        for e in edges_of(indptr, i):
             out[e] = values[e] * (left[i] * right[columns[e]])
 
 
@@ -93,7 +105,7 @@ def sum_edges(
     """out = values @ right"""
     for i in range(len(indptr) - 1):
         total = 0.0
-        for e in range(indptr[i], indptr[i + 1]):
+        for e in edges_of(indptr, i):
             total += values[e] * right[columns[e]]
         out[i] = total
 
@@ -119,7 +131,7 @@ def find_components(
     for part in range(len(starts) - 1):
         for i in range(starts[part], starts[part + 1]):
             roots[i] = mine = i
-            for e in range(indptr[i], indptr[i + 1]):
+            for e in edges_of(indptr, i):
                 j = columns[e]
                 if (j >= starts[part]) & (j < i) & (values[e] >= least) and roots[j] != mine:
                     theirs = _root(roots, j)
@@ -137,7 +149,7 @@ def sum_leaving(
     rows = len(labels)
     for i in range(len(out)):
         total = 0.0
-        for e in range(indptr[i], indptr[i + 1]):
+        for e in edges_of(indptr, i):
             j = columns[e]
             total += values[e] * ((j >= rows) | (labels[min(j, rows - 1)] != labels[i]))
         out[i] = total

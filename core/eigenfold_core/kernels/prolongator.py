@@ -6,6 +6,10 @@ Unused entries have weight 0. Rows past the block's own are those of its ghosts.
 import numpy as np
 
 from eigenfold_core.kernels.compile import helper, kernel
+from eigenfold_core.kernels.edges import edges_of
+from eigenfold_core.kernels.simd import prefetch
+
+_AHEAD = np.uint64(32)  # edges between asking for a neighbour's entries and using them
 
 
 @helper
@@ -23,7 +27,7 @@ def _add_row(
         aggregate = aggregates[row, entry]
         if weights[row, entry] == 0:
             break
-        touched[count] = aggregate
+        touched[np.uint64(count)] = aggregate
         count += sums[aggregate] == 0
         total = sums[aggregate] + factor * weights[row, entry]
         sums[aggregate] = total if total != 0 else 1e-300
@@ -44,8 +48,11 @@ def _laplacian_row(
     touched: np.ndarray,
 ) -> int:
     """Accumulate row i of keep B + factor A B, and return how many aggregates it touches."""
-    count, leaving = 0, 0.0
-    for e in range(indptr[i], indptr[i + 1]):
+    count, leaving, last = 0, 0.0, np.uint64(len(columns) - 1)
+    for e in edges_of(indptr, i):
+        coming = columns[min(e + _AHEAD, last)]
+        prefetch(aggregates, coming, 0)
+        prefetch(weights, coming, 0)
         leaving += steps[e]
         count = _add_row(aggregates, weights, columns[e], -factor * steps[e], sums, touched, count)
     return _add_row(aggregates, weights, i, keep + factor * leaving, sums, touched, count)

@@ -38,14 +38,17 @@ class Inbox:
         for sender in np.flatnonzero(self.sizes).tolist():
             yield self.parcel(sender, column)
 
-    def collect(self, column: str, senders: Sequence[int] | None = None) -> np.ndarray:
-        """The parcels end to end, in order of sender."""
+    def collect(
+        self, column: str, senders: Sequence[int] | None = None, places: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The parcels end to end, in order of sender; or each of those rows at its entry in `places`."""
         senders = np.flatnonzero(self.sizes).tolist() if senders is None else senders
         like, starts = self.mail.get(0, column, 0, 0), starts_of(self.sizes[list(senders)])
         collected = np.empty((starts[-1], *like.shape[1:]), like.dtype)
 
-        def fill(place: int) -> None:
-            collected[starts[place] : starts[place + 1]] = self.parcel(senders[place], column)
+        def fill(turn: int) -> None:
+            here = slice(*starts[turn : turn + 2])
+            collected[here if places is None else places[here]] = self.parcel(senders[turn], column)
 
         list(self.mail.scratch.fetch_each(fill, range(len(senders))))
         return collected

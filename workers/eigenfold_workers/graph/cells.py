@@ -189,18 +189,18 @@ def _build_block(
     table: Table,
     replies: Table,
 ) -> _Built:
-    received, hashes = inbox.collect("rows"), inbox.collect("hashes")
-    n_regions = inbox.starts.shape[1] - 1
+    hashes, n_regions = inbox.collect("hashes"), inbox.starts.shape[1] - 1
     regions = np.repeat(np.tile(np.arange(n_regions), len(inbox.starts)), np.diff(inbox.starts).ravel())
     by_region, region_starts = group_by(regions, n_regions)
     known = previous.regions(first_region, first_region + n_regions) if previous else None
 
-    rows, nodes = np.empty_like(received), np.empty(len(received), np.int64)
+    # Each region's rows are put in cell order where they lie, as fresh memory is slow to get.
+    rows, nodes = inbox.collect("rows", places=_inverse(by_region)), np.empty(len(hashes), np.int64)
     count, centres, cell_sizes, origins = 0, [], [], []
     for region, (start, stop) in enumerate(itertools.pairwise(region_starts)):
         members = by_region[start:stop]
         picked, ranks = distinct(hashes[members])  # in order of hash, which is a random order
-        shuffled = received.take(members[picked], axis=0)
+        shuffled = rows.take(start + picked, axis=0)
         origin, labels = known.match(region, hashes[members[picked]], shuffled) if known else (None, None)
         if labels is None:
             labels = _cut_into_cells(shuffled, cell_rows)
