@@ -18,6 +18,7 @@ from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 
 GRAPH = "graph/"  # the group within a version
+_GUESSED_FROM = 12  # neighbours
 
 
 @dataclass(frozen=True)
@@ -62,27 +63,29 @@ class PreviousGraph:
         return self.version.manifest.arrays[GRAPH + "lists"].shape[1]
 
     def preparation(self) -> Preparation:
-        stored = [name for name in ARRAYS if PROJECTOR + name in self.version.manifest.arrays]
-        arrays = {name: self.version.array(PROJECTOR + name).read() for name in stored}
+        arrays = {
+            name: self.version.array(PROJECTOR + name).read()
+            for name in ARRAYS
+            if PROJECTOR + name in self.version.manifest.arrays
+        }
         return Preparation.stored(arrays, self.version.manifest.settings.metric)
 
-    def vectors(self, runner: Runner, nodes: Table) -> Table:
-        """The stored eigenvectors as the column `vectors` on today's nodes; NaN on new ones."""
+    def vectors(self, runner: Runner, nodes: Table, lists: Table) -> Table:
+        """The stored eigenvectors as the column `vectors`, and `guesses` for the `new` nodes."""
         stored = self.version.array("eigenvectors")
         starts = [*range(0, stored.record.shape[0], stored.record.chunk_rows), stored.record.shape[0]]
-        by_row, wanted = runner.scratch.table("stored", [*starts, starts[-1] + 1]), nodes.like("wanted")
+        by_row, wanted = runner.scratch.table("stored", starts), nodes.like("wanted")
         runner.map(_load_vectors, by_row.blocks, stored=stored, out=by_row)
-        runner.map(self._want_rows, nodes.blocks, nodes=nodes, missing=starts[-1], out=wanted)
+        runner.map(self._want_rows, nodes.blocks, nodes=nodes, out=wanted)
         vectors = gather(runner, by_row, "vectors", wanted, "row")
         by_row.drop()
         wanted.drop()
+        runner.map(_guess_new_nodes, nodes.blocks, nodes=nodes, lists=lists, vectors=vectors)
         return vectors
 
-    def _want_rows(self, block: int, nodes: Table, missing: int, out: Table) -> None:
-        origin = nodes.get(block, "origin")
-        rows = np.full(len(origin), missing)
-        rows[origin >= 0] = self.version.array(GRAPH + "first_row").take(origin[origin >= 0])
-        out.put(block, row=rows)
+    def _want_rows(self, block: int, nodes: Table, out: Table) -> None:
+        origin = np.maximum(nodes.get(block, "origin"), 0)
+        out.put(block, row=self.version.array(GRAPH + "first_row").take(origin))
 
     def regions(self, first: int, last: int) -> KnownRegions:
         region_starts, cell_starts = self.array("region_starts")[first : last + 1], self.array("starts")
@@ -116,9 +119,16 @@ class PreviousGraph:
 
 
 def _load_vectors(block: int, stored: StoredArray, out: Table) -> None:
-    """The stored chunks, and after them one row of NaN for the new nodes to ask for."""
-    unknown = np.full((1, stored.record.shape[1]), np.nan, np.float32)
-    out.put(block, vectors=stored.read_chunk(block) if block < stored.n_chunks else unknown)
+    out.put(block, vectors=stored.read_chunk(block))
+
+
+def _guess_new_nodes(block: int, nodes: Table, lists: Table, vectors: Table) -> None:
+    """The mean of each one's old neighbours, or else 0."""
+    new = np.flatnonzero(nodes.get(block, "origin") < 0)
+    near = nodes_in(lists.get(block, "lists")[new, :_GUESSED_FROM])
+    is_old = nodes.take("origin", near.ravel()).reshape(near.shape) >= 0
+    sums = sum(vectors.take("vectors", ids) * old[:, None] for ids, old in zip(near.T, is_old.T, strict=True))
+    vectors.put(block, new=new, guesses=sums / np.maximum(is_old.sum(axis=1, keepdims=True), 1))
 
 
 def _renumber(block: int, nodes: Table, renumbered: Table) -> None:

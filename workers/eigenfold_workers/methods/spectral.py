@@ -37,7 +37,9 @@ def fit(job: Job) -> Fitted:
 
     def solve_walk() -> Eigenpairs:
         is_alike = previous and previous.version.manifest.settings == job.settings
-        guess = previous.vectors(runner, nodes.table) if previous and is_alike else None
+        guess = (
+            previous.vectors(runner, nodes.table, everything.graph.lists) if previous and is_alike else None
+        )
         return solve(runner, job.journal, nodes, walk, settings, guess)
 
     depends = [walk, stages.given("n_components", "solver", "tolerance")]

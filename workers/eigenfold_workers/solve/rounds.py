@@ -47,10 +47,10 @@ class Round(BaseModel):
     """All that a killed solver needs to go on."""
 
     vectors: Table
-    passes: int
     top: float
-    degree_limit: int
-    excess: float  # the worst error over its tolerance, before this round
+    passes: int = 0
+    degree_limit: int = 0
+    excess: float = 1e300  # the worst error over its tolerance, before this round
 
 
 def block_width(n_components: int) -> int:
@@ -91,13 +91,14 @@ def solve(
     if state := journal.recall("round", Round, depends):
         log.info("resumed after %d passes", state.passes)
     else:
-        if guess:
-            vectors, passes = space.start_from(runner, guess, coarse.start), 1
+        state = Round(vectors=space.start(runner, coarse.start, guess), top=level.top)
+        if guess:  # it is smooth already, and needs the coarse correction first
+            guess.drop()
         else:
             first_degree = min(_degree_to_reach(coarse.typical_energy, level.top), settings.max_passes)
-            vectors, passes = improve(space.start(runner, coarse.start), first_degree, 0, level.top)
-        state = Round(vectors=vectors, passes=passes, top=level.top, degree_limit=0, excess=1e300)
-        journal.record("round", depends, state)
+            vectors, passes = improve(state.vectors, first_degree, 0, level.top)
+            state = Round(vectors=vectors, passes=passes, top=level.top)
+            journal.record("round", depends, state)
 
     while True:
         measured = space.measure(runner, state.vectors)

@@ -29,21 +29,9 @@ class Subspace:
     width: int
     dtype: type[np.floating]
 
-    def start(self, runner: Runner, coarse: Correction) -> Table:
-        return self._combine(runner, None, coarse, _START_NOISE, salt=0)
-
-    def start_from(self, runner: Runner, guess: Table, coarse: Correction) -> Table:
-        """Start from known vectors, which are NaN on new rows, and fill the block from the coarse level."""
-        padded, filled, rough = (
-            self.nodes.like("x"),
-            self.nodes.like("x", durable=True),
-            self.start(runner, coarse),
-        )
-        runner.map(self._pad, self.nodes.blocks, guess=guess, out=padded)
-        runner.map(self._fill, self.nodes.blocks, guess=guess, padded=padded, rough=rough, out=filled)
-        padded.drop()
-        rough.drop()
-        return filled
+    def start(self, runner: Runner, coarse: Correction, guess: Table | None) -> Table:
+        """The coarse level's eigenvectors. Those of a previous version take the place of the first."""
+        return self._combine(runner, None, coarse, _START_NOISE, salt=0, guess=guess)
 
     def corrected(self, runner: Runner, vectors: Table, correction: Correction, salt: int) -> Table:
         return self._combine(runner, vectors, correction, 0, salt)
@@ -72,7 +60,13 @@ class Subspace:
         return out
 
     def _combine(
-        self, runner: Runner, vectors: Table | None, correction: Correction, noise: float, salt: int
+        self,
+        runner: Runner,
+        vectors: Table | None,
+        correction: Correction,
+        noise: float,
+        salt: int,
+        guess: Table | None = None,
     ) -> Table:
         """Where the correction has too few vectors to fill the block, the rest are random."""
         found = len(correction.values)
@@ -90,13 +84,21 @@ class Subspace:
             small=small,
             sizes=sizes,
             salt=salt,
+            guess=guess,
             out=out,
         )
         small.drop()
         return out
 
     def _combine_block(
-        self, block: int, vectors: Table | None, small: Table, sizes: np.ndarray, salt: int, out: Table
+        self,
+        block: int,
+        vectors: Table | None,
+        small: Table,
+        sizes: np.ndarray,
+        salt: int,
+        guess: Table | None,
+        out: Table,
     ) -> None:
         start, stop = self.nodes.span(block)
         x = aligned_empty((stop - start, self.width), self.dtype)
@@ -107,24 +109,10 @@ class Subspace:
         prolong(*self.coarse.read(block), small.get(0, "coefficients"), x)
         if sizes.any():
             add_noise(self.nodes.get(block, "hashes") + np.uint64(salt * self.width), sizes, x)
-        self.operator.share(out, block, x=x)
-
-    def _pad(self, block: int, guess: Table, out: Table) -> None:
-        known = guess.get(block, "vectors")
-        x = aligned_empty((len(known), self.width), self.dtype)
-        x[:, 0], x[:, 1 : 1 + known.shape[1]], x[:, 1 + known.shape[1] :] = 1, known, 0
-        x[np.isnan(known[:, 0])] = 0
-        self.operator.share(out, block, x=x)
-
-    def _fill(self, block: int, guess: Table, padded: Table, rough: Table, out: Table) -> None:
-        """A new row takes the mean of its old neighbours; the first column sums their weights."""
-        known, product = self.operator.apply(block, padded)
-        is_new, count = known[:, 0] == 0, 1 + guess.get(block, "vectors", 0, 0).shape[1]
-        means = product[is_new, :count] / np.minimum(product[is_new, :1], -1e-20)
-        x = product
-        x[:, :count], x[:, count:] = known[:, :count], rough.get(block, "x")[:, count:]
-        x[is_new, :count] = means
-        x[:, 0] = 1
+        if guess:
+            known = guess.get(block, "vectors")
+            first = x[:, 1 : 1 + known.shape[1]]
+            first[:], first[guess.get(block, "new")] = known, guess.get(block, "guesses")
         self.operator.share(out, block, x=x)
 
     def _measure(self, block: int, vectors: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
