@@ -99,9 +99,9 @@ def test_a_picture_is_seeded_keeps_neighbours_and_stays_put_in_a_refit(method, l
     assert trustworthiness(rows, np.vstack([picture, model.project(rows[1000:]).coordinates])) > 0.94
     assert reference.relative_rms(model.project(rows[:1000]).coordinates, picture) < 1e-3
     assert "mean nothing" in model._repr_html_()
-    refitted = np.asarray(eigenfold.refit(store, rows[20:1020], promote=True).embedding)
-    moves = np.linalg.norm(refitted[:980] - picture[20:], axis=1) / np.sqrt(picture.var(axis=0).sum())
-    assert np.quantile(moves, 0.9) < 0.2  # a row between two clusters may change sides
+    refitted = eigenfold.refit(store, rows[20:1020])
+    assert reference.relative_rms(refitted.embedding[:980], picture[20:]) < 0.15
+    assert eigenfold.load(store).version == refitted.version
 
 
 def rings(n, seed=0):

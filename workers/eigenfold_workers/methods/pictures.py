@@ -6,6 +6,7 @@ These are for looking at: the sizes of clusters and the distances between them m
 import math
 import warnings
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -108,8 +109,11 @@ def _optimise(
     spread = math.sqrt(start.var(axis=0).sum())
     start = start + np.random.default_rng(settings.seed).normal(scale=1e-3 * spread, size=start.shape)
     with warnings.catch_warnings(action="ignore"):  # of features that go unused, such as its own transform
-        draw = _tsne if settings.method == "tsne" else _umap
-        found = np.asarray(draw(near, distances, start, settings, is_refit, threads), np.float64)
+        if settings.method == "tsne":
+            drawn = _tsne(near, distances, start, settings, is_refit, threads)
+        else:
+            drawn = _umap(near, distances, start, settings, is_refit)
+    found = np.asarray(drawn, np.float64)
     found -= found.mean(axis=0)
     # A picture's size means nothing, so a re-fit keeps the one it had.
     return found * (spread / math.sqrt(found.var(axis=0).sum()) if is_refit else 1)
@@ -139,12 +143,7 @@ def _tsne(
 
 
 def _umap(
-    near: np.ndarray,
-    distances: np.ndarray,
-    start: np.ndarray,
-    settings: ModelSettings,
-    is_refit: bool,
-    threads: int,
+    near: np.ndarray, distances: np.ndarray, start: np.ndarray, settings: ModelSettings, is_refit: bool
 ) -> np.ndarray:
     """On one thread, so that the seed decides the result. It counts a row as its own neighbour."""
     own = np.arange(len(near), dtype=np.int32)
@@ -153,10 +152,27 @@ def _umap(
         n_neighbors=near.shape[1] + 1,
         n_components=settings.n_components,
         min_dist=settings.min_dist,
-        **({"learning_rate": 0.02, "n_epochs": 50} if is_refit else {}),
+        **(_umap_resuming(near, start) if is_refit else {}),
         init=start.astype(np.float32),
         precomputed_knn=graph,
         force_approximation_algorithm=True,
         random_state=settings.seed,
     )
     return umap.fit_transform(start)
+
+
+def _umap_resuming(near: np.ndarray, start: np.ndarray) -> dict[str, Any]:
+    """Keywords that make umap-learn go on from `start` with small steps.
+
+    By default it stretches each axis of a start to a span of 10, which makes every picture square.
+    It cannot be told to leave a start alone, so it is asked for the edge length that this one has.
+    """
+    strong = near[:, : math.ceil(near.shape[1] / 2)]  # its median is weighted towards the nearer neighbours
+    return {
+        "compatibility_layout": False,
+        "optimizer": "compatibility",  # that of the first fit
+        "init_rescale": "graph_edge",
+        "init_scale_factor": float(np.median(np.linalg.norm(start[strong] - start[:, None], axis=2))),
+        "learning_rate": 0.02,
+        "n_epochs": 50,
+    }
