@@ -209,3 +209,21 @@ def test_a_store_inside_the_input_is_refused(path, contents):
     with pytest.raises(InputError, match="inside the input"):
         fit(path, path / "store")
     assert contents(path) == before
+
+
+@pytest.mark.parametrize("stored", [ROWS, np.asfortranarray(ROWS.reshape(-1, 4, 3), ">i2")], ids=["C", "F"])
+def test_tasks_read_a_npy_file_without_ast_which_fails_under_threads(tmp_path, monkeypatch, stored):
+    np.save(tmp_path / "rows.npy", stored)
+    source = open_input(tmp_path / "rows.npy").source
+    with monkeypatch.context() as patched:
+        patched.delattr("ast.literal_eval")
+        rows = source.read(100, 301)
+    np.testing.assert_array_equal(rows, ROWS[100:])
+
+
+def test_a_npy_file_that_is_cut_short_after_opening_is_refused(tmp_path):
+    np.save(file := tmp_path / "rows.npy", ROWS)
+    source = open_input(file).source
+    file.write_bytes(file.read_bytes()[:1000])
+    with pytest.raises(InputError, match="cannot read"):
+        source.read(0, 301)

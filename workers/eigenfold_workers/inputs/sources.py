@@ -4,8 +4,9 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import dask
 import numpy as np
@@ -107,7 +108,7 @@ class SlicedSource(Source):
         try:
             return as_rows(self._array[start:stop])
         except OSError as error:
-            raise InputError(f"cannot read {self.name} ({error}); check that it is undamaged") from None
+            raise self._unreadable(error) from None
 
     def needs_staging(self, budget: Budget) -> bool:
         return budget.is_cluster or self.is_sparse  # a slice of a sparse matrix is a copy, so make it once
@@ -115,17 +116,25 @@ class SlicedSource(Source):
     def staged_bytes(self, budget: Budget) -> int:
         return 12 * self._array.nnz + 8 * self.n_rows if self.is_sparse else super().staged_bytes(budget)
 
+    def _unreadable(self, error: Exception) -> InputError:
+        return InputError(f"cannot read {self.name} ({error}); check that it is undamaged")
+
 
 class MemorySource(SlicedSource):
     """One that cannot change during a fit."""
 
 
 class NpySource(SlicedSource):
+    """Its header is parsed once: NumPy does that with `ast`, which fails under threads in Python 3.11.7."""
+
     def __init__(self, path: Path) -> None:
-        super().__init__(self.mapped(path), str(path))
+        array = self.mapped(path)
+        super().__init__(array, str(path))
+        order: Literal["C", "F"] = "F" if np.isfortran(array) else "C"
+        self._map_again = partial(np.memmap, path, array.dtype, "r", array.offset, array.shape, order)
 
     @staticmethod
-    def mapped(path: Path) -> np.ndarray:
+    def mapped(path: Path) -> np.memmap:
         try:
             return np.lib.format.open_memmap(path, "r")
         except (OSError, ValueError) as error:
@@ -133,7 +142,11 @@ class NpySource(SlicedSource):
 
     def read(self, start: int, stop: int) -> Matrix:
         """Mapped anew each time, so that the pages read do not stay resident."""
-        return as_rows(np.array(self.mapped(Path(str(self.name)))[start:stop], order="C"))
+        try:
+            array = self._map_again()
+        except (OSError, ValueError) as error:
+            raise self._unreadable(error) from None
+        return as_rows(np.array(array[start:stop], order="C"))
 
 
 class DaskSource(Source):
