@@ -1,6 +1,7 @@
 """`eigenfold project`."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import zarr
 
 import eigenfold
 import reference
+from eigenfold_workers import projecting
 from eigenfold_workers.inputs import sources
 
 
@@ -75,3 +77,10 @@ def test_a_bad_request_gets_one_line_and_changes_no_file(
 def test_a_finished_output_is_not_overwritten(run, model):
     assert run("project store rows.zarr out.zarr").code == 0
     assert "already exists" in run("project store rows.zarr out.zarr").error
+
+
+def test_the_model_is_loaded_once(run, model, monkeypatch):
+    monkeypatch.setattr(sources, "_SLAB_BYTES", 1200)
+    monkeypatch.setattr(projecting, "load_projector", load := Mock(wraps=projecting.load_projector))
+    assert run("project store rows.zarr out.zarr --workers 1").code == 0
+    assert load.call_count == 1

@@ -101,3 +101,44 @@ def test_an_ambiguous_csv_file_is_refused_with_the_cause(run, content, cause):
 def test_a_column_named_0_is_a_feature(run):
     FRAME.set_axis(list("012"), axis=1).to_parquet("rows.parquet")
     assert eigenfold.fit("rows.parquet", n_components=2).feature_names == list("012")
+
+
+def test_a_row_whose_first_cells_are_empty_is_not_taken_for_an_empty_row(run):
+    wide = pd.DataFrame(reference.noise(30, 1100)).add_prefix("f")
+    wide.iloc[7, :-1] = np.nan
+    wide.to_csv("rows.csv", index=False)
+    assert "row 7 holds NaN" in run(FIT).error
+
+
+def test_skipping_an_unnamed_index_costs_no_feature(run):
+    FRAME.to_csv("rows.csv")
+    assert run(f"{FIT} --skip-columns column0").code == 0
+    model = eigenfold.load("store")
+    assert model.feature_names == list("xyz") and model.row_ids is None
+
+
+def test_a_skipped_column_may_be_empty(run):
+    FRAME.assign(batch=None).to_csv("rows.csv", index=False)
+    assert run(f"{FIT} --skip-columns batch").code == 0
+    assert eigenfold.load("store").feature_names == list("xyz")
+
+
+def test_a_column_of_lists_is_not_dropped_because_its_first_is_missing(run):
+    FRAME.assign(vector=[None, *FRAME.to_numpy()[1:]]).to_parquet("rows.parquet")
+    assert "column 'vector' differ in length" in run("fit rows.parquet store").error
+
+
+@pytest.mark.parametrize("name", ["new.csv", "new.npy"])
+def test_rows_without_the_fits_other_columns_are_projected(run, fitted, name):
+    FRAME.to_csv("new.csv", index=False)
+    np.save("new.npy", FRAME)
+    assert run(f"project store {name} out.npy").code == 0
+    np.testing.assert_allclose(np.load("out.npy"), fitted.embedding, atol=1e-3)
+
+
+def test_a_fault_in_a_table_like_the_fits_is_the_one_reported(run):
+    table = FRAME.assign(code=[*map(str, range(299)), "none"])[["code", *"xyz"]]
+    table.to_csv("rows.csv", index=False)
+    assert run(f"{FIT} --skip-columns code").code == 0
+    table.assign(y=[*FRAME["y"][1:], "oops"]).to_csv("new.csv", index=False)
+    assert "column 'y'" in run("project store new.csv out.npy").error

@@ -14,10 +14,9 @@ from eigenfold_core.arrays import StoredArray, bytes_of, write_group
 from eigenfold_core.errors import InputError, StoreError
 from eigenfold_core.extras import optional
 from eigenfold_core.location import Folder, Location
-from eigenfold_workers.inputs.labels import Column, as_text
+from eigenfold_workers.inputs.labels import IDS_AT_ONCE, Column, as_text
 
 _FILES = (".npy", ".parquet", ".csv")
-_IDS_AT_ONCE = 1 << 16
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
@@ -82,9 +81,9 @@ def finish_group(output: Location, n_rows: int, ids: Column | None, version: str
         import zarr
 
         store = (output / "ids").zarr_store(read_only=False)
-        array = zarr.create_array(store, shape=(n_rows,), chunks=(_IDS_AT_ONCE,), dtype=str, overwrite=True)
-        for number, batch in enumerate(ids(_IDS_AT_ONCE)):
-            array[number * _IDS_AT_ONCE : number * _IDS_AT_ONCE + len(batch)] = np.array(as_text(batch), "T")
+        array = zarr.create_array(store, shape=(n_rows,), chunks=(IDS_AT_ONCE,), dtype=str, overwrite=True)
+        for number, batch in enumerate(ids(IDS_AT_ONCE)):
+            array[number * IDS_AT_ONCE : number * IDS_AT_ONCE + len(batch)] = np.array(as_text(batch), "T")
     output.flush()
     write_group(output, {"version": version})
 

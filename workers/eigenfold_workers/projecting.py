@@ -9,7 +9,6 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from eigenfold_core.arrays import StoredArray
-from eigenfold_core.errors import InputError
 from eigenfold_core.location import Folder, Location, locate
 from eigenfold_core.projectors import PROJECTOR, Projector, load_projector
 from eigenfold_core.settings import ProjectSettings
@@ -21,9 +20,8 @@ from eigenfold_workers.inputs import Input, Source, open_input
 
 _OUTPUTS = {"coordinates": np.float32, "novelty": np.float32, "status": np.uint8, "clusters": np.int32}
 _TASKS_PER_SLOT = 4
-_loaded: WeakValueDictionary[str, Projector] = (
-    WeakValueDictionary()
-)  # one copy for all of a process's threads
+# One copy for all of a process's threads, for as long as somebody holds it.
+_loaded: WeakValueDictionary[str, Projector] = WeakValueDictionary()
 _loading = threading.Lock()
 
 
@@ -70,6 +68,7 @@ def project_to(version: Version, data: Any, output: Location, settings: ProjectS
         budget, _ = session.budget(least_task=0, shared=model, check=source.check_budget)
         runner = session.runner(budget, scratch, group, source.reachability_check())
         try:
+            _kept = None if budget.is_cluster else asking.projector()  # or each task would load it again
             coverage = runner.one(asking.coverage, source.n_features)
             arrays, counts = _project(runner, source.in_slabs(runner), asking, group)
             if file:
@@ -88,13 +87,9 @@ def project_to(version: Version, data: Any, output: Location, settings: ProjectS
 
 def _open(version: Version, data: Any, settings: ProjectSettings) -> Input:
     """A table is read like the fit's where it has the same columns."""
-    fitted = version.manifest.settings
-    if (fitted.id_column or fitted.skip_columns) and not (settings.id_column or settings.skip_columns):
-        try:
-            return open_input(data, fitted, settings.allow_missing_chunks)
-        except InputError:
-            pass
-    return open_input(data, settings, settings.allow_missing_chunks)
+    is_told = bool(settings.id_column or settings.skip_columns)
+    columns = settings if is_told else version.manifest.settings
+    return open_input(data, columns, settings.allow_missing_chunks, columns_required=is_told)
 
 
 def _project(

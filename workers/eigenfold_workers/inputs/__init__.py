@@ -11,7 +11,7 @@ from eigenfold_core.errors import InputError
 from eigenfold_core.location import Folder, locate
 from eigenfold_core.result import as_matrix, named_rows
 from eigenfold_core.settings import InputSettings
-from eigenfold_workers.inputs.labels import Column, Input, sliced
+from eigenfold_workers.inputs.labels import Column, Input, SetAside, sliced
 from eigenfold_workers.inputs.sources import DaskSource, MemorySource, NpySource, Source
 
 __all__ = ["Column", "Input", "Source", "open_column", "open_input"]
@@ -25,16 +25,19 @@ def open_input(
     settings: InputSettings = _NOTHING_SET,
     allow_missing_chunks: bool = False,
     label: str | None = None,
+    columns_required: bool = True,
 ) -> Input:
     """A path, a URL or an object in memory. No rows are read, except that a CSV file is checked.
 
-    Should a table have a column named `label`, that is not a feature either.
+    Should a table have a column named `label`, that is not a feature either. Without `columns_required`,
+    the settings apply only to a table that has all the columns they name.
     """
+    aside = SetAside(settings.id_column, settings.skip_columns or (), label, columns_required)
     if isinstance(data, str | os.PathLike):
-        return _open_path(data, settings, allow_missing_chunks, label)
+        return _open_path(data, aside, allow_missing_chunks)
     if hasattr(data, "select_dtypes"):
-        return _open_frame(data, settings, label)
-    _refuse_column_settings(settings)
+        return _open_frame(data, aside.among(list(data.columns)))
+    aside.among(None)
     if _is_zarr_node(data):
         from eigenfold_workers.inputs.trees import open_zarr_node
 
@@ -73,14 +76,14 @@ def open_xarray(array: Any) -> Input:
     return Input(source, features, columns.get(along), columns)
 
 
-def _open_path(path: Any, settings: InputSettings, allow_missing_chunks: bool, label: str | None) -> Input:
+def _open_path(path: Any, aside: SetAside, allow_missing_chunks: bool) -> Input:
     location = locate(path)
     is_file = isinstance(location, Folder) and location.path.is_file()
     if str(location).lower().endswith(_TABLES):
         from eigenfold_workers.inputs.tables import open_table
 
-        return open_table(location, settings, label)
-    _refuse_column_settings(settings)
+        return open_table(location, aside)
+    aside.among(None)
     if is_file and str(location).lower().endswith(".npy"):
         return Input(NpySource(Path(str(location))))
     from eigenfold_workers.inputs.trees import open_tree
@@ -106,11 +109,8 @@ def _open_anndata(data: Any) -> Input:
     )
 
 
-def _open_frame(frame: Any, settings: InputSettings, label: str | None) -> Input:
-    named = [name for name in (settings.id_column, *(settings.skip_columns or ())) if name]
-    if unknown := [name for name in named if name not in frame.columns]:
-        raise InputError(f"the table has no column {unknown[0]!r}; check its spelling")
-    rest = frame.drop(columns=[*named, label], errors="ignore")
+def _open_frame(frame: Any, aside: SetAside) -> Input:
+    rest = frame.drop(columns=[name for name in frame.columns if name in aside])
     for name, column in rest.select_dtypes(["object", "string"]).items():
         if sys.modules["pandas"].to_numeric(column, errors="coerce").notna().mean() > 0.5:
             raise InputError(f"column {name!r} holds numbers as text; convert it, or name it in skip_columns")
@@ -118,7 +118,7 @@ def _open_frame(frame: Any, settings: InputSettings, label: str | None) -> Input
     columns = {str(name): sliced(column.to_numpy()) for name, column in frame.items()}
     is_counted = type(frame.index).__name__ == "RangeIndex" and frame.index.start == frame.index.step - 1 == 0
     ids = None if is_counted else sliced(frame.index.to_numpy())
-    return Input(MemorySource(rows), features, columns.get(settings.id_column or "", ids), columns)
+    return Input(MemorySource(rows), features, columns.get(aside.id_column or "", ids), columns)
 
 
 def _array_at(path: str, of: Input, what: str) -> Any:
@@ -131,11 +131,6 @@ def _array_at(path: str, of: Input, what: str) -> Any:
     from eigenfold_workers.inputs.zarr_source import open_zarr
 
     return open_zarr(str(location))
-
-
-def _refuse_column_settings(settings: InputSettings) -> None:
-    if settings.id_column or settings.skip_columns:
-        raise InputError("id_column and skip_columns apply to tables only; leave them out")
 
 
 def _is_zarr_node(data: Any) -> bool:

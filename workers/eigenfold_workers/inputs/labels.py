@@ -1,7 +1,7 @@
 """What comes with the rows: feature names, row ids and other columns. Only the driver reads them."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from eigenfold_workers.inputs.sources import Source
 Column = Callable[[int], Iterator[np.ndarray]]  # a value for each row, the given number of rows at a time
 
 MAX_ID_BYTES = 256
-_IDS_AT_ONCE = 1 << 16
+IDS_AT_ONCE = 1 << 16
 _SMALLEST_WEIGHT = 1e-12  # relative to the largest
 
 
@@ -28,6 +28,32 @@ class Input:
     features: list[str] | None = None
     ids: Column | None = None
     columns: Mapping[str, Column] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """The columns of a table that are not features, though they may be numbers."""
+
+    id_column: str | None = None
+    skipped: tuple[str, ...] = ()
+    label: str | None = None  # need not be there
+    is_required: bool = True  # whether the others must be
+
+    def among(self, names: Collection[Any] | None, table: str = "the table") -> "SetAside":
+        """What applies to an input with these columns, or with None to one that is no table."""
+        missing = [name for name in (self.id_column, *self.skipped) if name and name not in (names or ())]
+        if not missing:
+            return self
+        if not self.is_required:
+            return SetAside(label=self.label)
+        if names is None:
+            raise InputError("id_column and skip_columns apply to tables only; leave them out")
+        raise InputError(
+            f"{table} has no column {missing[0]!r}; it has {', '.join(map(str, list(names)[:8]))}"
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return name in (self.id_column, *self.skipped, self.label)
 
 
 def sliced(values: Any, convert: Callable[[Any], np.ndarray] = np.asarray) -> Column:
@@ -62,7 +88,7 @@ class Labels:
         """As rows of UTF-8, padded with zeros."""
         assert self.opened.ids
         shape = (self.opened.source.n_rows, self.id_bytes)
-        array = StoredArray.plan(location, shape, np.uint8, min(_IDS_AT_ONCE, shape[0]), equal=False)
+        array = StoredArray.plan(location, shape, np.uint8, min(IDS_AT_ONCE, shape[0]), equal=False)
         padded = (batch.astype(f"S{shape[1]}") for batch in _encoded(self.opened.ids))
         rows = (batch.view(np.uint8).reshape(-1, shape[1]) for batch in padded)
         return array.finish([array.write_chunk(*numbered) for numbered in enumerate(rows)])
@@ -90,7 +116,7 @@ def stage_weights(weights: Column, table: Table) -> str:
 
 
 def _encoded(ids: Column) -> Iterator[np.ndarray]:
-    for batch in ids(_IDS_AT_ONCE):
+    for batch in ids(IDS_AT_ONCE):
         texts = [text.encode(errors="replace") for text in as_text(batch)]
         if len(longest := max(texts, key=len)) > MAX_ID_BYTES:
             start = longest[:30].decode(errors="ignore")

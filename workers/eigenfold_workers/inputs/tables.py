@@ -14,10 +14,9 @@ import numpy as np
 from eigenfold_core.errors import InputError
 from eigenfold_core.extras import optional
 from eigenfold_core.location import Folder, Location
-from eigenfold_core.settings import InputSettings
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.execution.runner import Runner, log
-from eigenfold_workers.inputs.labels import Input
+from eigenfold_workers.inputs.labels import Input, SetAside
 from eigenfold_workers.inputs.sources import Source, Tiles
 
 _LOCAL_ONLY = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -26,21 +25,15 @@ _MISSING = ["", "NA", "N/A", "#N/A", "null", "NULL"]
 _LOOKS_NUMERIC = r"^\W{0,3}\d[\d\s.,'’]*([eE][-+]?\d+)?\W{0,3}$"
 
 
-def open_table(location: Location, settings: InputSettings, label: str | None) -> Input:
+def open_table(location: Location, aside: SetAside) -> Input:
     if not (isinstance(location, Folder) and location.path.exists()):
         raise InputError(f"{location} is not a file on this machine; check the path, or download it first")
     table = _Table(location)
-    skipped, id_column = set(settings.skip_columns or ()), settings.id_column
-    if unknown := sorted({*skipped, id_column or table.names[0]} - set(table.names)):
-        raise InputError(f"{location} has no column {unknown[0]!r}; it has {', '.join(table.names[:8])}")
-    has_header = table.has_header()
-    if id_column is None:
-        is_unnamed = has_header and table.is_csv and re.fullmatch("column0+", table.names[0])
-        named = [name for name in table.names if name.lower() in _ID_NAMES or is_unnamed]
-        id_column = next((name for name in named if name not in skipped), None)
-    candidates = [name for name in table.names if name not in (*skipped, id_column, label)]
-    features = [name for name in candidates if table.width_of(name)]
-    labels = [name for name in candidates if name not in features]
+    aside = aside.among(table.titles, str(location))
+    id_column = aside.id_column or next((name for name in table.usual_ids() if name not in aside), None)
+    widths = {name: table.width_of(name) for name in table.names if name not in aside and name != id_column}
+    features = {name: width for name, width in widths.items() if width}
+    labels = [name for name in widths if name not in features]
     table.refuse_numbers_as_text(labels)
     if not features:
         raise InputError(f"{location} has no numeric column; save a header, then as many cells on every line")
@@ -49,52 +42,49 @@ def open_table(location: Location, settings: InputSettings, label: str | None) -
     if id_column is None and labels[:1] == table.names[:1] and table.is_unique(labels[0]):
         id_column = labels[0]
 
-    source, columns = (
-        _TableSource(table, features),
-        {name: partial(table.column, name) for name in table.names},
-    )
-    if not has_header:
+    source = _TableSource(table, features)
+    columns = {name: partial(table.column, name) for name in table.names}
+    if not table.has_header():
         _refuse_numbered_header(source)
-    is_named = has_header and source.n_features == len(features)
-    return Input(source, features if is_named else None, columns.get(id_column or ""), columns)
+    is_named = table.has_header() and source.n_features == len(features)
+    return Input(source, list(features) if is_named else None, columns.get(id_column or ""), columns)
 
 
 class _Table:
+    """`titles` are all its columns, and `names` those that are not empty."""
+
     def __init__(self, file: Folder) -> None:
         self.file, self._duckdb = file, optional("duckdb", "tables")
         optional("pyarrow", "tables")
         self._connection = self._duckdb.connect(config={**_LOCAL_ONLY, "threads": 1, "temp_directory": ""})
-        pattern = glob.escape(str(file)) + ("/**/*.parquet" if file.path.is_dir() else "")
         self.is_csv = not str(file).lower().endswith((".parquet", ".pq"))
         with self._explained():
-            if self.is_csv:
-                self._copy = _without_blank_lines(file.path)
-                pattern = glob.escape(str(self._copy))
-                self._rows = self._connection.read_csv(pattern, sample_size=-1, na_values=_MISSING)
-            else:
-                self._rows = self._connection.read_parquet(pattern)
+            self._rows = self._read_csv() if self.is_csv else self._read_parquet()
             self._types = dict(zip(self._rows.columns, self._rows.types, strict=True))
-            self.names = list(self._types)
-            some_value = " OR ".join(f"{_quoted(name)} IS NOT NULL" for name in self.names[:200])
-            self._rows = self._rows.filter(some_value) if self.is_csv else self._rows
-            counted = ", ".join(
-                f"count({_quoted(name)})" for name in self.names if not self._is_numeric(name)
-            )
-            self.n_rows, *counts = self._rows.aggregate(f"count(*), {counted}".strip(", ")).fetchall()[0]
-        texts = [name for name in self.names if not self._is_numeric(name)]
+            texts = [name for name, kind in self._types.items() if not _is_number(kind)]
+            counted = ", ".join(["count(*)", *(f"count({_quoted(name)})" for name in texts)])
+            self.n_rows, *counts = self._rows.aggregate(counted).fetchall()[0]
         self._filled = dict(zip(texts, counts, strict=True))
-        self.names = [name for name in self.names if self._filled.get(name, 1)] or self.names
+        self.titles = list(self._types)
+        self.names = [name for name in self.titles if self._filled.get(name, 1)] or self.titles
 
     def has_header(self) -> bool:
         return not all(name.startswith("column") and name[6:].isdigit() for name in self.names)
+
+    def usual_ids(self) -> list[str]:
+        """The columns whose title, or lack of one, says that they name the rows."""
+        is_unnamed = self.is_csv and self.has_header() and re.fullmatch("column0+", self.names[0])
+        unnamed = self.names[:1] if is_unnamed else []
+        return unnamed + [name for name in self.names if name.lower() in _ID_NAMES]
 
     def width_of(self, name: str) -> int:
         """How many features a column gives: one for numbers, and its length for a list of them."""
         kind = self._types[name]
         if kind.id in ("list", "array") and _is_number(kind.children[0][1]):
             with self._explained():
-                return (self._rows.select(f"len({_quoted(name)})").limit(1).fetchall() or [[0]])[0][0] or 0
-        return int(self._is_numeric(name))
+                lengths = self._rows.select(f"len({_quoted(name)}) AS width").filter("width > 0")
+                return (lengths.limit(1).fetchall() or [[0]])[0][0]
+        return int(_is_number(kind))
 
     def is_single_precision(self, name: str) -> bool:
         return str(self._types[name]).startswith("FLOAT")
@@ -131,8 +121,15 @@ class _Table:
             for batch in self._rows.select(", ".join(map(_quoted, names))).to_arrow_reader(step):
                 yield batch.columns
 
-    def _is_numeric(self, name: str) -> bool:
-        return _is_number(self._types[name])
+    def _read_csv(self) -> Any:
+        """Without the rows that hold nothing but delimiters."""
+        self._copy = _without_blank_lines(self.file.path)  # deleted along with this object
+        rows = self._connection.read_csv(glob.escape(str(self._copy)), sample_size=-1, na_values=_MISSING)
+        return rows.filter(" OR ".join(f"{_quoted(name)} IS NOT NULL" for name in rows.columns))
+
+    def _read_parquet(self) -> Any:
+        within = "/**/*.parquet" if self.file.path.is_dir() else ""
+        return self._connection.read_parquet(glob.escape(str(self.file)) + within)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -147,10 +144,10 @@ class _Table:
 class _TableSource(Source):
     """It can only be read from the start, so it is copied to scratch."""
 
-    def __init__(self, table: _Table, names: list[str]) -> None:
-        self._table, self._names, self._widths = table, names, [table.width_of(name) for name in names]
-        dtype = np.float32 if all(map(table.is_single_precision, names)) else np.float64
-        super().__init__((table.n_rows, sum(self._widths)), np.dtype(dtype))
+    def __init__(self, table: _Table, widths: dict[str, int]) -> None:
+        self._table, self._widths = table, widths
+        dtype = np.float32 if all(map(table.is_single_precision, widths)) else np.float64
+        super().__init__((table.n_rows, sum(widths.values())), np.dtype(dtype))
         self.name = str(table.file)
 
     def needs_staging(self, budget: Budget) -> bool:
@@ -172,13 +169,12 @@ class _TableSource(Source):
         return tiles
 
     def _slabs(self, step: int) -> Iterator[np.ndarray]:
-        for columns in self._table.batches(self._names, step):
-            parts = zip(self._names, columns, self._widths, strict=True)
-            yield np.hstack([self._numbers(*part) for part in parts])
+        for columns in self._table.batches(list(self._widths), step):
+            yield np.hstack(list(map(self._numbers, self._widths, columns)))
 
-    def _numbers(self, name: str, column: Any, width: int) -> np.ndarray:
+    def _numbers(self, name: str, column: Any) -> np.ndarray:
         """A missing number becomes NaN."""
-        count = len(column)
+        count, width = len(column), self._widths[name]
         if hasattr(column, "value_lengths"):
             if np.any(column.value_lengths().to_numpy(zero_copy_only=False) != width):
                 raise InputError(f"the lists in column {name!r} differ in length; make them all {width} long")
@@ -187,7 +183,10 @@ class _TableSource(Source):
 
 
 def _without_blank_lines(path: Path) -> Folder:
-    """A temporary copy with one kind of line end. DuckDB's lenient mode would also drop surplus cells."""
+    """A temporary copy with one kind of line end, and no lines of white space.
+
+    DuckDB gets past those only with options under which it also drops rows or misreads a title line.
+    """
     copy, opener = Folder.temporary() / "rows.csv", gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as lines, copy.path.open("w", encoding="utf-8") as out:
         out.writelines(line for line in lines if line.strip())
@@ -203,9 +202,7 @@ def _refuse_numbered_header(source: _TableSource) -> None:
 
 
 def _is_number(kind: Any) -> bool:
-    return kind.id in ("float", "double", "decimal", "boolean", "integer", "uinteger") or kind.id.endswith(
-        "int"
-    )
+    return kind.id.endswith(("float", "double", "decimal", "boolean", "integer", "int"))
 
 
 def _quoted(name: str) -> str:
