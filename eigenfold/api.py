@@ -4,18 +4,16 @@ import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
+from eigenfold.arguments import IN_MEMORY, fit_settings, plan_settings, refit_arguments
 from eigenfold.model import Model
-from eigenfold_core.errors import InputError
 from eigenfold_core.location import Folder, PathLike
-from eigenfold_core.settings import LOCALLY_LINEAR, PICTURES, DiagnoseSettings, Settings
+from eigenfold_core.settings import DiagnoseSettings
 from eigenfold_core.store import Store
 
 if TYPE_CHECKING:
     from eigenfold_workers.diagnosis.findings import Diagnosis
     from eigenfold_workers.gate import Outcome
     from eigenfold_workers.planning import Plan
-
-_IN_MEMORY = "(in memory)"  # what a version's settings say of weights that have no name
 
 
 class HeldBackWarning(UserWarning):
@@ -31,7 +29,7 @@ def fit(data: Any, store: PathLike | None = None, **settings: Any) -> Model:
     `n_components`, `n_neighbors` and `memory`. `weights` may also be an array.
     """
     weights = _take_weights(settings)
-    checked = settled(data, settings)
+    checked = fit_settings(data, settings)
     from eigenfold_workers.fitting import run_fit
 
     return _model_of(run_fit(data, Store(Folder.temporary() if store is None else store), checked, weights))
@@ -60,7 +58,7 @@ def refit(store: PathLike, data: Any = None, **settings: Any) -> Model:
 def plan(data: Any, store: PathLike | None = None, **settings: Any) -> "Plan":
     """The memory, disk and rough time that `fit` would need. It raises where `fit` would refuse."""
     _take_weights(settings)
-    checked = settled(data, settings)
+    checked = plan_settings(settings)
     from eigenfold_workers.fitting import plan_fit
 
     return plan_fit(data, Store(Folder.temporary() if store is None else store), checked)
@@ -77,38 +75,13 @@ def load(store: PathLike, version: str | None = None, verify: bool = True) -> Mo
     return Model(opened)
 
 
-def refit_arguments(store: Store, data: Any, settings: dict[str, Any]) -> tuple[Any, Store, Settings]:
-    """The fit that a re-fit is."""
-    manifest = store.open().manifest
-    stored = manifest.settings.model_dump()
-    checked = Settings.parse(stored | settings)
-    if changed := [name for name, value in stored.items() if getattr(checked, name) != value]:
-        raise InputError(f"a re-fit keeps the model's settings; use fit to change {', '.join(changed)}")
-    if checked.weights == _IN_MEMORY and "weights" not in settings:
-        raise InputError("the current version was fitted with weights in memory; pass today's weights")
-    if data is None and manifest.input.source is None:
-        raise InputError("the current version was fitted on an array in memory; pass the data")
-    return manifest.input.source if data is None else data, store, checked
-
-
-def settled(data: Any, settings: dict[str, Any]) -> Settings:
-    """The checked settings. n_neighbors = "auto" becomes what `diagnose` suggests for the graph."""
-    if not (isinstance(k := settings.get("n_neighbors"), str) and k == "auto"):
-        return Settings.parse(settings)
-    checked = Settings.parse(settings | {"n_neighbors": 15})
-    asked = checked.model_dump(include=set(DiagnoseSettings.model_fields))
-    suggested = diagnose(data, **asked).suggested
-    edges = "union" if checked.method in (*LOCALLY_LINEAR, *PICTURES) else suggested.get("edges", "union")
-    return Settings.parse({"edges": edges} | settings | {"n_neighbors": suggested["n_neighbors"]})
-
-
 def _take_weights(settings: dict[str, Any]) -> Any:
     """Weights that are values, and not a name. The settings then only say that there are some."""
     weights = settings.get("weights")
     if isinstance(weights, os.PathLike):
         settings["weights"] = os.fspath(weights)
     elif weights is not None and not isinstance(weights, str):
-        settings["weights"] = _IN_MEMORY
+        settings["weights"] = IN_MEMORY
         return weights
     return None
 

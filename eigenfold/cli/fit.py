@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from eigenfold.arguments import fit_settings, plan_settings, refit_arguments
 from eigenfold.cli.flags import Config, InputPath, Json, StorePath, flags_of, given
 from eigenfold.cli.output import print_fields, print_json, progress, summary
 from eigenfold_core.errors import EigenfoldError, InputError
@@ -30,14 +31,14 @@ def fit(
     **flags: Any,
 ) -> None:
     """Embed the rows of INPUT, and store the model as a new version in STORE."""
-    from eigenfold.api import settled
     from eigenfold_core.store import Store
 
-    with progress():
-        settings = settled(data, given(flags, config))
     if plan:
-        _print_plan(data, Store(store), settings, json)
-    elif not _fit_and_print(data, Store(store), settings, json):
+        _print_plan(data, Store(store), plan_settings(given(flags, config)), json)
+        return
+    with progress():
+        settings = fit_settings(data, given(flags, config))
+    if not _fit_and_print(data, Store(store), settings, json):
         raise typer.Exit(NOT_PROMOTED)
 
 
@@ -58,7 +59,6 @@ def refit(
     **flags: Any,
 ) -> None:
     """Fit today's rows with the current version's settings, keeping the coordinates where they are."""
-    from eigenfold.api import refit_arguments
     from eigenfold_core.store import Store
     from eigenfold_core.upkeep import prune
 

@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 @flags_of(DiagnoseSettings)
 def diagnose(data: InputPath, json: Json = False, **flags: Any) -> None:
     """Measure the dimension and the graph of INPUT on a sample, and suggest settings."""
-    from eigenfold import api
+    settings = DiagnoseSettings.parse(given(flags))
+    from eigenfold_workers.diagnosis import examine
 
     with progress():
-        found = api.diagnose(data, **given(flags))
+        found = examine.diagnose(data, settings)
     if json:
         print_json(found)
         return

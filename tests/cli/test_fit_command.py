@@ -170,3 +170,13 @@ def test_inspect_finds_damage(run, store):
 @pytest.mark.parametrize("path", ["nowhere", "rows.zarr", "rows.zarr/zarr.json"])
 def test_inspect_refuses_what_is_no_store(run, path):
     assert path in run(f"inspect {path}").error
+
+
+@pytest.mark.parametrize(
+    "command", ["fit rows.zarr store", "fit rows.zarr store --plan", "diagnose rows.zarr"]
+)
+def test_a_wrong_flag_is_refused_before_the_slow_imports(command):
+    line = [sys.executable, "-X", "importtime", "-m", "eigenfold", *command.split(), "--neighbors", "1"]
+    printed = subprocess.run(line, capture_output=True, text=True).stderr
+    assert "error: n_neighbors cannot be" in printed
+    assert not re.findall(r" (numba|dask)$", printed, re.MULTILINE)

@@ -1,6 +1,9 @@
 """`diagnose` and each fit's own judgement, on data whose faults are known."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.manifold import trustworthiness
@@ -9,6 +12,7 @@ import eigenfold
 import reference
 from eigenfold.verdict import verdict_of
 from eigenfold_core import quality
+from eigenfold_workers.diagnosis import examine
 from reference import affine_r2, roll_with_truth
 
 
@@ -70,6 +74,45 @@ def test_pieces_and_copies_are_counted():
     found = eigenfold.diagnose(np.vstack([rows, rows[:250]]))
     assert (found.pieces, found.distinct_rows, found.n_suspects) == ([600, 400], 1000, 0)
     assert "20.0% of the rows are copies" in " ".join(found.verdict)
+
+
+def test_more_pieces_than_are_listed_are_counted(monkeypatch):
+    monkeypatch.setattr("eigenfold_workers.diagnosis.examine._Sample._vectors", lambda *_: None)
+    centres = 100 * np.indices((12, 10)).reshape(2, -1).T
+    found = eigenfold.diagnose(centres.repeat(40, axis=0) + reference.noise(4800, 2))
+    assert "the graph has 120 pieces" in " ".join(found.verdict)
+    assert (found.n_pieces, found.pieces) == (120, [40] * 100)
+
+
+@pytest.fixture
+def diagnosed(monkeypatch):
+    """The diagnoses that are made, as they are made."""
+    made, diagnose = [], examine.diagnose
+    monkeypatch.setattr(examine, "diagnose", lambda *given: made.append(diagnose(*given)) or made[-1])
+    return made
+
+
+def test_a_plan_with_automatic_neighbours_makes_no_diagnosis(diagnosed):
+    rows = reference.roll(500)
+    assert eigenfold.plan(rows, n_neighbors="auto").store_bytes == eigenfold.plan(rows).store_bytes
+    assert diagnosed == []
+
+
+def test_automatic_neighbours_do_not_take_the_weights_for_a_feature(diagnosed):
+    table = pd.DataFrame(reference.curve(400)).add_prefix("x")
+    weights = np.random.default_rng(0).uniform(1, 100, 400)
+    eigenfold.fit(table.assign(mass=weights), weights="mass", n_neighbors="auto", n_components=2)
+    assert diagnosed[0].scales == eigenfold.diagnose(table).scales
+
+
+@pytest.mark.parametrize(("method", "edges"), [("isomap", "mutual"), ("lle", "union"), ("pca", "union")])
+def test_automatic_neighbours_prune_edges_only_where_the_method_can(method, edges, monkeypatch):
+    found = SimpleNamespace(suggested={"n_neighbors": 12, "edges": "mutual"})
+    monkeypatch.setattr(examine, "diagnose", lambda *_: found)
+    settings = eigenfold.fit(
+        reference.s_curve(300), method=method, n_components=2, n_neighbors="auto"
+    ).settings
+    assert (settings.n_neighbors, settings.edges) == (12, edges)
 
 
 @pytest.mark.parametrize("features", [6, 30, 300])

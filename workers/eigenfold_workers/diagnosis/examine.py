@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,10 +45,11 @@ _STABLE_CHANGE = 0.2
 _COMPARED = 2  # leading coordinates, which are sought among those and the spare ones of the trial before
 
 
-def diagnose(data: Any, settings: DiagnoseSettings) -> Diagnosis:
+def diagnose(data: Any, settings: DiagnoseSettings, label: str | None = None) -> Diagnosis:
+    """`label` names a column that is not a feature, should the input have it."""
     if settings.metric == "precomputed":
         raise InputError("diagnose needs features, not precomputed distances; pass the rows")
-    source = open_input(data, settings, settings.allow_missing_chunks).source
+    source = open_input(data, settings, settings.allow_missing_chunks, label).source
     prepared_width(source.n_rows, source.n_features, settings)
     _check_enough(source.n_rows)
     scratch = (
@@ -79,6 +80,12 @@ def diagnose(data: Any, settings: DiagnoseSettings) -> Diagnosis:
 def _check_enough(count: int) -> None:
     if count < _FEWEST_ROWS:
         raise InputError(f"{count} distinct rows are too few to diagnose; use at least {_FEWEST_ROWS}")
+
+
+class _Kernel(NamedTuple):
+    k: int
+    bandwidth: float | None  # in the input's units; None is adaptive
+    suspect_edges: int | np.integer
 
 
 @dataclass(frozen=True)
@@ -139,15 +146,11 @@ class _Sample:
         dimension = lowest if is_thick else finest
         detour = detours(self.near, self.distances, dimension)
         counts = sorted({k, *(count for count in _COUNTS if count <= self.graph.k)})
-        by_count = self._trials(
-            counts, [(count, None, np.count_nonzero(detour[:, :count])) for count in counts]
-        )
+        kernels = [_Kernel(count, None, np.count_nonzero(detour[:, :count])) for count in counts]
+        by_count, sizes = self._trials(kernels)
         widths = np.quantile(self.distances[:, _SCALES[0] - 1], 0.9) * np.array(_WIDTHS)
-        crossing = [np.count_nonzero(detour[self.distances < 2 * width]) for width in widths]
-        by_width = self._trials(
-            widths, [(self.graph.k, *pair) for pair in zip(widths, crossing, strict=True)]
-        )
-        walk, (stable_counts, stable_widths) = self._walk(k, None), map(_stable_range, (by_count, by_width))
+        kernels = [_Kernel(self.graph.k, s, np.count_nonzero(detour[self.distances < 2 * s])) for s in widths]
+        by_width, _ = self._trials(kernels)
         suggested = self._suggest(by_count, detour, n_distinct / len(self.near))
         if not quality.is_noise(dimension, self.shuffled_dimension):
             suggested["n_components"] = min(2 * math.ceil(dimension - 0.3), 16) or 2
@@ -160,13 +163,14 @@ class _Sample:
             shuffled_dimension=self.shuffled_dimension,
             scales=scales,
             n_neighbors=k,
-            pieces=[piece.size for piece in walk.pieces] if walk else [],
+            pieces=sizes[counts.index(k)],
+            n_pieces=by_count[counts.index(k)].pieces or 0,
             suspects=suspects[:100],
             n_suspects=len(suspects),
             neighbor_trials=by_count,
             bandwidth_trials=by_width,
-            stable_neighbors=stable_counts,
-            stable_bandwidths=stable_widths,
+            stable_neighbors=_stable_range(by_count),
+            stable_bandwidths=_stable_range(by_width),
             suggested=suggested,
             verdict=[],
         )
@@ -197,23 +201,22 @@ class _Sample:
         except InputError:
             return None
 
-    def _trials(
-        self, values: Sequence[float], kernels: Sequence[tuple[int, float | None, Any]]
-    ) -> list[Trial]:
-        trials, before = [], None
-        for value, (k, bandwidth, suspects) in zip(values, kernels, strict=True):
+    def _trials(self, kernels: Sequence[_Kernel]) -> tuple[list[Trial], list[list[int]]]:
+        """For each kernel, its trial and the sizes of its largest pieces."""
+        trials, sizes, before = [], [], None
+        for k, bandwidth, suspects in kernels:
             walk, change = self._walk(k, bandwidth), None
             vectors = self._vectors(walk) if walk else None
             if vectors is not None and before is not None:
                 basis, leading = np.column_stack([before, np.ones(len(before))]), vectors[:, :_COMPARED]
                 change = relative_error(basis @ np.linalg.lstsq(basis, leading)[0], leading)
-            trials.append(
-                Trial(value=value, pieces=walk and walk.n_pieces, suspect_edges=suspects, change=change)
-            )
+            pieces = walk and walk.n_pieces
+            trials.append(Trial(value=bandwidth or k, pieces=pieces, suspect_edges=suspects, change=change))
+            sizes.append([piece.size for piece in walk.pieces] if walk else [])
             before = vectors
             if walk:
                 walk.table.drop()
-        return trials
+        return trials, sizes
 
     def _vectors(self, walk: Walk) -> np.ndarray | None:
         journal = Journal(Scratch(Folder.temporary()))

@@ -40,7 +40,8 @@ class Diagnosis(Record):
     shuffled_dimension: float
     scales: list[Scale]
     n_neighbors: int  # that `pieces` and `suspects` are for
-    pieces: list[int]  # sizes, in sampled rows
+    pieces: list[int]  # the sizes of the largest 100, in sampled rows
+    n_pieces: int
     suspects: list[Suspect]  # the worst 100
     n_suspects: int
     neighbor_trials: list[Trial]
@@ -61,9 +62,9 @@ def verdict_on(found: Diagnosis) -> list[str]:
             f"With {found.n_neighbors} neighbours, {found.n_suspects:,} edges look like short circuits: "
             "they join rows that are far apart along the data. Isomap suffers most from those."
         )
-    if len(found.pieces) > 1:
+    if found.n_pieces > 1:
         lines.append(
-            f"With {found.n_neighbors} neighbours the graph has {len(found.pieces):,} pieces, "
+            f"With {found.n_neighbors} neighbours the graph has {found.n_pieces:,} pieces, "
             "and the first coordinates will only tell them apart."
         )
     if (copies := 1 - found.distinct_rows / found.rows) > (0.05 if found.distinct_rows > found.sample else 0):
