@@ -3,7 +3,9 @@
 from dataclasses import astuple, dataclass
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
+from scipy import sparse
 
 from eigenfold_core.errors import InputError
 from eigenfold_core.manifest import ProjectorRecord
@@ -16,7 +18,7 @@ from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.inputs.scan import Scan
 from eigenfold_workers.solve.rounds import SPARE
 
-__all__ = ["SPARE", "Fitted", "Job", "Needs", "check_spread"]
+__all__ = ["SPARE", "Fitted", "Job", "Needs", "check_spread", "skewed_positive", "sparse_rows"]
 
 _WIDEST = 1e32  # leaves coordinates a factor of a million to either end of float32's range
 
@@ -64,3 +66,14 @@ def check_spread(deviation: float) -> None:
         raise InputError(
             f"the rows' spread of {deviation:.0e} does not suit float32 coordinates; rescale them"
         )
+
+
+def skewed_positive(vectors: np.ndarray) -> np.ndarray:
+    """Each column with the sign that makes its third moment positive. A solver's own signs are arbitrary."""
+    return vectors * np.where((vectors**3).sum(axis=0) < 0, -1, 1)
+
+
+def sparse_rows(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
+    """The matrix whose row i has values[i] in columns[i]. It may share their memory."""
+    indptr = np.arange(0, columns.size + 1, columns.shape[1])
+    return sparse.csr_array((values.ravel(), columns.ravel(), indptr), (len(columns), width))

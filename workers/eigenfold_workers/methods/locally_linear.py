@@ -17,7 +17,7 @@ from eigenfold_core.local import barycentric_weights, batches, tangent_bases
 from eigenfold_core.settings import ModelSettings
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.landmarks.choice import Chosen, landmark_count
-from eigenfold_workers.methods.base import SPARE, Fitted, Job, Needs
+from eigenfold_workers.methods.base import SPARE, Fitted, Job, Needs, skewed_positive, sparse_rows
 from eigenfold_workers.methods.laid_out import Layout, fit_landmarks
 from eigenfold_workers.methods.stages import Stages, graph_needs
 
@@ -61,8 +61,10 @@ def fit(job: Job) -> Fitted:
 
     def lay_out(chosen: Chosen) -> Layout | None:
         found = runner.one(_solve, chosen, settings, min(room, _USUAL_BAND_BYTES) if is_auto else room)
-        if isinstance(found, Layout) or is_auto:
-            return found if isinstance(found, Layout) else None
+        if isinstance(found, Layout):
+            return found
+        if is_auto:
+            return None
         what = f"{settings.method} on {len(chosen.nodes):,} landmarks"
         raise runner.budget.refusal(what, int(found / 0.8), "keep fewer landmarks")
 
@@ -93,19 +95,13 @@ def _solve(chosen: Chosen, settings: ModelSettings, room: int) -> Layout | int:
         vectors = vectors[np.argsort(order)]
     residuals = np.linalg.norm(matrix @ vectors - vectors * values, axis=0)[: settings.n_components]
     errors = residuals / max(values[-1] - values[settings.n_components - 1], 1e-12)
-    vectors *= np.sqrt(size) * np.where((vectors**3).sum(axis=0) < 0, -1, 1)
     report = {"solver": "direct", "residuals": residuals.tolist(), "errors": errors.tolist()}
-    return Layout(vectors, report, values.tolist())
-
-
-def _as_matrix(values: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
-    indptr = np.arange(0, columns.size + 1, columns.shape[1])
-    return sparse.csr_array((values.ravel(), columns.ravel(), indptr), (len(columns), width))
+    return Layout(skewed_positive(vectors) * np.sqrt(size), report, values.tolist())
 
 
 def _lle(rows: np.ndarray, near: np.ndarray) -> sparse.csr_array:
     """(I - W)ᵀ (I - W)"""
-    misfit = sparse.eye_array(len(rows)) - _as_matrix(barycentric_weights(rows, rows, near), near, len(rows))
+    misfit = sparse.eye_array(len(rows)) - sparse_rows(barycentric_weights(rows, rows, near), near, len(rows))
     return sparse.csr_array(misfit.T @ misfit)
 
 
@@ -118,7 +114,7 @@ def _ltsa(rows: np.ndarray, near: np.ndarray, dimension: int) -> sparse.csr_arra
     for some in batches(size, k * (dimension + 1)):
         bases = tangent_bases(rows, near[some], dimension).mT
         bases = np.concatenate([np.full((len(bases), 1, k), k**-0.5), bases], axis=1)
-        spans = _as_matrix(bases, np.repeat(near[some], dimension + 1, axis=0), size)
+        spans = sparse_rows(bases, np.repeat(near[some], dimension + 1, axis=0), size)
         total = total - spans.T @ spans
     return sparse.csr_array(total)
 

@@ -20,7 +20,7 @@ from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.inputs.scan import Slabs
 from eigenfold_workers.landmarks.index import novelty_threshold
-from eigenfold_workers.methods.base import SPARE, Fitted, Job, Needs, check_spread
+from eigenfold_workers.methods.base import SPARE, Fitted, Job, Needs, check_spread, skewed_positive
 from eigenfold_workers.preparing import choose_preparation
 from eigenfold_workers.principal import decorrelated
 
@@ -109,6 +109,7 @@ def triangulation(similar: np.ndarray, least: int, most: int) -> tuple[np.ndarra
     if len(order) < least:
         raise InputError(f"these distances give at most {len(order)} components; ask for fewer")
     values, vectors = values[order], vectors[:, order] - vectors[:, order].mean(axis=0)
+    vectors = skewed_positive(vectors)
     linear = vectors / np.sqrt(values)
     return np.vstack([linear, -means @ linear]), np.linalg.norm(similar @ vectors / values - vectors, axis=0)
 
