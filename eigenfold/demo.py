@@ -7,8 +7,9 @@ import numpy as np
 import zarr
 
 import eigenfold
-from eigenfold.cli.output import print_fields, progress, summary
+from eigenfold.cli.output import print_fields, progress
 from eigenfold.picture import Panel, draw
+from eigenfold.summary import summary
 from eigenfold_core.location import Folder
 from eigenfold_core.store import Store
 from eigenfold_service.server import serving

@@ -1,23 +1,31 @@
 """A fitted model: one version of a store."""
 
+import os
+import threading
 from collections.abc import Sequence
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import ThreadpoolController
 
 from eigenfold_core.errors import InputError
 from eigenfold_core.extras import optional
 from eigenfold_core.location import Folder, PathLike, locate
 from eigenfold_core.manifest import Manifest, Report
 from eigenfold_core.projectors import PROJECTOR, Projector, load_projector
-from eigenfold_core.result import Projection, named_rows
+from eigenfold_core.result import Matrix, Projection, joined, named_rows
 from eigenfold_core.settings import SPECTRAL, ModelSettings
 from eigenfold_core.store import Version
 
 if TYPE_CHECKING:
     import dask.array
+
+_THREADED_FROM = 16_384  # rows
+_ROWS_EACH = 4096  # whatever the number of threads, so that not even the rounding depends on that
+_all_cores = threading.Lock()  # BLAS's limit is the whole process's, so large batches take turns
 
 
 class Model:
@@ -107,10 +115,12 @@ class Model:
     def project(self, points: Any, t: float | None = None) -> Projection:
         """Coordinates and novelty for one point or many, at the fit's diffusion time or at `t`.
 
-        The columns of a DataFrame or of AnnData are matched by name.
+        The columns of a DataFrame or of AnnData are matched by name. A large batch takes as many threads
+        as BLAS may use, so OMP_NUM_THREADS and threadpoolctl limit it.
         """
         rows, names = named_rows(points)
-        return self._projector.asked(names, t).project(rows)
+        projector = self._projector.asked(names, t)
+        return projector.project(rows) if rows.shape[0] < _THREADED_FROM else _in_threads(projector, rows)
 
     def reconstruct(self, coordinates: ArrayLike) -> np.ndarray:
         """(rows, features): the way back, by an affine fit to the landmarks nearest in the embedding."""
@@ -125,10 +135,9 @@ class Model:
         """(rows,), 0 to 1: the diffusion distance over all times from a row, an id or some rows' mean."""
         if self.settings.method not in SPECTRAL:
             raise InputError(f"a {self.settings.method} model has no pseudotime; fit a diffusion map for one")
-        multiscale = self.eigenvectors * (self.eigenvalues / np.maximum(1 - self.eigenvalues, 1e-15))
-        distances = ((multiscale - multiscale[self._rows_named(root)].mean(axis=0).compute()) ** 2).sum(
-            axis=1
-        ) ** 0.5
+        multiscale = self.eigenvectors * over_all_times(self.eigenvalues)
+        origin = multiscale[self._rows_named(root)].mean(axis=0).compute()
+        distances = ((multiscale - origin) ** 2).sum(axis=1) ** 0.5
         return distances / distances.max().compute()
 
     def export(self, output: PathLike) -> None:
@@ -191,6 +200,27 @@ class Model:
         from eigenfold_workers.views import lazy_array
 
         return lazy_array(self._version.array(name))
+
+
+def over_all_times(eigenvalues: np.ndarray) -> np.ndarray:
+    """λ + λ² + ... = λ / (1 - λ): each eigenvector's weight in pseudotime."""
+    return eigenvalues / np.maximum(1 - eigenvalues, 1e-15)
+
+
+def _in_threads(projector: Projector, rows: Matrix) -> Projection:
+    def project_from(start: int) -> Projection:
+        return projector.project(rows[start : start + _ROWS_EACH])
+
+    with _all_cores:
+        blas = _blas()
+        threads = min((library.num_threads for library in blas.lib_controllers), default=os.cpu_count())
+        with blas.limit(limits=1), ThreadPoolExecutor(threads, "eigenfold") as pool:
+            return joined(list(pool.map(project_from, range(0, rows.shape[0], _ROWS_EACH))))
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _from_files(files: dict[str, bytes], manifest: Manifest) -> Model:

@@ -10,8 +10,8 @@ from string import Template
 from typing import Any
 
 from eigenfold import plots
-from eigenfold.cli.output import summary
 from eigenfold.model import Model
+from eigenfold.summary import summary
 from eigenfold.verdict import verdict_of
 from eigenfold_core.extras import optional
 from eigenfold_core.manifest import Manifest

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from eigenfold.model import Model
+from eigenfold.model import Model, over_all_times
 from eigenfold_core.errors import InputError
 from eigenfold_core.extras import optional
 from eigenfold_core.settings import SPECTRAL
+from eigenfold_workers.methods.base import sparse_rows
 from eigenfold_workers.outputs import replacing
 
 _SCANPY_KEYS = {"diffusion": "X_diffmap", "laplacian": "X_diffmap", "kernel-pca": "X_kernel_pca"}
@@ -23,9 +24,8 @@ def annotate(model: Model, target: Any, overwrite: bool) -> list[str]:
     """`target` is AnnData, or the path of its .h5ad file or Zarr folder. Returns the keys written."""
     entries = _entries(model)
     if hasattr(target, "obs_names"):
-        _check(
-            model, target.obs_names, [key for key in entries if key[1] in getattr(target, key[0])], overwrite
-        )
+        taken = [(part, name) for part, name in entries if name in getattr(target, part)]
+        _check(model, target.obs_names, taken, overwrite)
         for (part, name), value in entries.items():
             getattr(target, part)[name] = value
     else:
@@ -92,21 +92,22 @@ def _as_scanpy_reads(eigenvalues: np.ndarray) -> np.ndarray:
 
     Such a spectrum is stored with every λ / (1 - λ) divided by one number, which leaves pseudotime as it is.
     """
-    weights = eigenvalues / np.maximum(1 - eigenvalues, 1e-15)
+    weights = over_all_times(eigenvalues)
     weights /= max(weights.max() / 1000, 1)
     return np.array([1, *(weights / (1 + weights))], np.float32)
 
 
 def _graph(model: Model) -> tuple[Any, Any]:
-    """Distances to each row's neighbours, and the Gaussian kernel on the union of those edges."""
+    """Distances to each row's neighbours, and the Gaussian kernel on the union of those edges.
+
+    A version does not store its kernel, so it is computed again from the distances.
+    """
     near, distances = map(np.asarray, model.neighbors())
     (n, k), bandwidth = near.shape, model.report.bandwidth
     scale = np.full(n, bandwidth) if bandwidth else np.maximum(distances[:, (k - 1) // 2], 1e-100)
     kernel = np.maximum(np.exp(-(distances**2) / (scale[:, None] * scale[near])), 1e-30)
-    given, weighed = (
-        sparse.csr_matrix(
-            (values.astype(np.float32).ravel(), near.ravel(), np.arange(0, n * k + 1, k)), (n, n)
-        )
+    given, weighed = (  # scanpy wants the older class
+        sparse.csr_matrix(sparse_rows(values, near, n), dtype=np.float32, copy=True)
         for values in (distances, kernel)
     )
     return given, weighed.maximum(weighed.T)

@@ -8,7 +8,7 @@ import typer
 
 from eigenfold.arguments import fit_settings, plan_settings, refit_arguments
 from eigenfold.cli.flags import Config, InputPath, Json, StorePath, flags_of, given
-from eigenfold.cli.output import print_fields, print_json, progress, summary
+from eigenfold.cli.output import print_fields, print_json, progress
 from eigenfold_core.errors import EigenfoldError, InputError
 from eigenfold_core.settings import GateSettings, RunSettings, Settings
 
@@ -97,6 +97,7 @@ def _seconds(text: str) -> float:
 
 def _fit_and_print(data: str, store: "Store", settings: Settings, json: bool) -> bool:
     """Returns whether the result is being served."""
+    from eigenfold.summary import summary
     from eigenfold_workers.fitting import run_fit
 
     with progress():

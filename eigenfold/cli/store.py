@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from eigenfold.cli.flags import Json, StorePath, VersionName
-from eigenfold.cli.output import print_fields, print_json, summary
+from eigenfold.cli.output import print_fields, print_json
 
 
 def inspect(store: StorePath, version: VersionName = None, json: Json = False) -> None:
     """Check a version against its checksums, and print what its fit measured."""
+    from eigenfold.summary import summary
     from eigenfold_core.store import Store
 
     opened = Store(store).open(version)

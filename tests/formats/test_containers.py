@@ -50,6 +50,11 @@ def written(write, path):
     return path
 
 
+def with_long_indices(matrix):
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)
+    return matrix
+
+
 def labelled():
     return xarray.DataArray(ROWS, {"cell": CELLS, "gene": GENES}, name="counts")
 
@@ -89,6 +94,8 @@ NAMED = {
 BARE = {
     "CSR": lambda _: sparse.csr_array(ROWS),
     "CSC of bytes": lambda _: sparse.csc_matrix(ROWS.astype(np.uint8)),
+    "CSR with 64-bit indices": lambda _: with_long_indices(sparse.csr_array(ROWS)),
+    "CSC with 64-bit indices": lambda _: with_long_indices(sparse.csc_array(ROWS.astype(np.float64))),
     "COO with repeats": lambda _: sparse.coo_array(
         (np.tile(ROWS.ravel() / 2, 2), np.tile(np.indices(ROWS.shape).reshape(2, -1), 2))
     ),
@@ -197,6 +204,18 @@ def test_scanpy_works_on_what_is_written_back(name, tmp_path):
         .get_offsets()
     )
     assert len(drawn) == 1500 and np.ptp(drawn, axis=0).min() > 0.01
+
+
+@pytest.mark.parametrize("k", [10, 15])
+def test_the_graph_that_is_written_back_is_the_kernel_of_the_fit(k):
+    data = anndata.AnnData(reference.s_curve(300))
+    eigenfold.fit(data, n_components=2, n_neighbors=k).write_back(data)
+    indices, distances = reference.exact_neighbors(data.X, k)
+    np.testing.assert_allclose(
+        np.take_along_axis(data.obsp["distances"].toarray(), indices, 1), distances, 1e-4
+    )
+    kernel = sparse.csr_array(reference.kernel_from(indices, distances)).toarray()
+    np.testing.assert_allclose(data.obsp["connectivities"].toarray() + np.eye(300), kernel, atol=1e-4)
 
 
 def test_other_cells_are_not_written_to():

@@ -1,16 +1,27 @@
 """What holds for each method: storing, projecting, re-fitting, serving, and the ways back."""
 
+import subprocess
+import sys
+import threading
+from typing import get_args
+
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.datasets import make_moons
 from sklearn.linear_model import LogisticRegression
+from sklearn.manifold import trustworthiness
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import eigenfold
 import reference
 from eigenfold_core.errors import InputError
+from eigenfold_core.projectors import Projector, load_projector
+from eigenfold_core.settings import Metric
+from eigenfold_core.store import Store
 from eigenfold_service.client import ServiceError
 from eigenfold_service.server import serving
 
@@ -54,6 +65,112 @@ def test_a_stored_model_answers_alike_alone_in_a_batch_and_over_grpc(method, sto
         np.testing.assert_allclose(
             client.reconstruct(served.coordinates), model.reconstruct(served.coordinates)
         )
+
+
+QUICK = [method for method in METHODS if method != "umap"]
+
+
+@pytest.mark.parametrize("method", QUICK)
+def test_a_large_batch_gets_the_answers_of_one_thread(method, store):
+    model, rows = fit(method, store=store), reference.s_curve(17_000, seed=1)
+    rows[[5, 16_999]] = np.nan
+    np.testing.assert_equal(
+        vars(model.project(rows)), vars(load_projector(Store(store).open()).project(rows))
+    )
+
+
+@pytest.mark.parametrize(("n", "limit", "expected"), [(17_000, 2, 2), (17_000, 1, 1), (5000, 2, 1)])
+def test_only_a_large_batch_takes_threads_and_only_those_allowed(n, limit, expected, monkeypatch):
+    model, threads, project = fit("pca"), set(), Projector.project
+    together = threading.Barrier(expected, timeout=30)
+
+    def watched(projector, rows):
+        if threading.get_ident() not in threads:
+            threads.add(threading.get_ident())
+            together.wait()
+        return project(projector, rows)
+
+    monkeypatch.setattr(Projector, "project", watched)
+    with threadpool_limits(limit, "blas"):
+        before = threadpool_info()
+        model.project(reference.s_curve(n))
+        assert threadpool_info() == before
+    assert len(threads) == expected
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+@pytest.mark.parametrize("method", ["laplacian", "isomap", "lle", "ltsa", "pca", "mds", "kernel-pca"])
+def test_the_global_scale_changes_only_coordinates_in_the_inputs_units(method, scale):
+    unit = scale if method in ("isomap", "pca", "mds") else 1
+    plain, scaled = fit(method), fit(method, ROWS.astype(float) * scale)
+    assert reference.relative_rms(scaled.embedding / unit, plain.embedding) < 0.01
+    placed = scaled.project(NEW * scale).coordinates
+    assert reference.relative_rms(placed / unit, plain.project(NEW).coordinates) < 0.01
+
+
+@pytest.mark.parametrize("method", ["isomap", "ltsa", "mds", "kernel-pca"])
+def test_shifted_and_shuffled_rows_keep_their_coordinates_and_signs(method):
+    order = np.random.default_rng(0).permutation(500)
+    moved, plain = (fit(method, rows) for rows in (ROWS[order] + 1.5, ROWS))
+    assert reference.relative_rms(moved.embedding, np.asarray(plain.embedding)[order]) < 0.01
+
+
+@pytest.mark.parametrize("n", [0, 1, 2])
+@pytest.mark.parametrize("method", METHODS)
+def test_too_few_rows_are_refused_before_anything_is_written(method, n, store):
+    with pytest.raises(InputError, match=r"\d rows? (are too few|is too few|of 3 features give at most)"):
+        fit(method, ROWS[:n], store)
+    assert not store.exists()
+
+
+@pytest.mark.parametrize("features", [12, 13])
+@pytest.mark.parametrize("method", QUICK)
+def test_one_row_more_than_the_neighbours_is_enough(method, features):
+    rows = reference.noise(13, features)
+    model = fit(method, rows)
+    assert np.linalg.matrix_rank(np.asarray(model.embedding)) == 2
+    assert reference.relative_rms(model.project(rows).coordinates, model.embedding) < 0.02
+
+
+@pytest.mark.parametrize("method", QUICK)
+def test_rows_that_are_mostly_copies_of_five_keep_their_neighbours(method):
+    which = np.concatenate([np.arange(500), np.arange(750) % 5])
+    model = fit(method, ROWS[which])
+    embedding = np.asarray(model.embedding)
+    np.testing.assert_allclose(embedding, embedding[which], atol=1e-6)
+    assert trustworthiness(ROWS, embedding[:500]) > 0.9
+    with pytest.raises(InputError, match="all rows are identical"):
+        fit(method, ROWS[[0] * 100])
+
+
+@pytest.mark.parametrize("method", QUICK)
+def test_read_only_rows_work_and_nothing_is_changed(method, store, contents):
+    rows = ROWS.astype(np.float32)
+    rows.flags.writeable = False
+    model, before = fit(method, rows, store, metric="cosine"), contents(store)
+    first, writable = model.project(rows).coordinates, rows.copy()
+    np.testing.assert_array_equal(model.project(writable).coordinates, first)
+    np.testing.assert_array_equal(writable, rows)
+    assert contents(store) == before
+
+
+def test_a_fresh_process_projects_identically_with_every_method_and_metric(tmp_path):
+    kinds = {method: {"method": method} for method in QUICK}
+    kinds |= {metric: {"method": "kernel-pca", "metric": metric} for metric in get_args(Metric)}
+    rows, expected = np.maximum(np.round(reference.clusters(100, 100)), 0), {}
+    rows[:, 0] = 1  # so that every row has a direction
+    for kind, settings in kinds.items():
+        data = cdist(rows, rows) if kind == "precomputed" else rows
+        expected[kind] = fit(rows=data, store=tmp_path / kind, **settings).project(rows).coordinates
+    np.save(tmp_path / "rows.npy", rows)
+    script = """
+import sys, eigenfold, numpy
+rows = numpy.load("rows.npy")
+numpy.savez("found", **{kind: eigenfold.load(kind).project(rows).coordinates for kind in sys.argv[1:]})
+"""
+    subprocess.run([sys.executable, "-c", script, *kinds], cwd=tmp_path, check=True)
+    assert np.isfinite(list(expected.values())).all()
+    np.testing.assert_equal(dict(np.load(tmp_path / "found.npz")), expected)
 
 
 @pytest.mark.parametrize("method", ["isomap", "ltsa", "mds", "kernel-pca"])
