@@ -23,10 +23,8 @@ _DRAWN = 5000
 def run(folder: Path, n_rows: int) -> None:
     rng = np.random.default_rng(0)
     frame = np.linalg.qr(rng.normal(size=(_FEATURES, 3)))[0].T
-    turn, height = (
-        np.sqrt(rng.uniform(1.5**2, 4.5**2, n_rows + _NEW_ROWS)),
-        rng.uniform(0, _HEIGHT, n_rows + _NEW_ROWS),
-    )
+    turn = np.sqrt(rng.uniform(1.5**2, 4.5**2, n_rows + _NEW_ROWS))
+    height = rng.uniform(0, _HEIGHT, n_rows + _NEW_ROWS)
     roll = np.pi * turn[:, None] * np.column_stack([np.cos(np.pi * turn), np.sin(np.pi * turn)])
     rows = (np.column_stack([roll, height]) @ frame).astype(np.float32)
 

@@ -14,6 +14,7 @@ from eigenfold_core.store import Version
 from eigenfold_workers.inputs.labels import Column, as_text
 
 BLUE, GREY = "#2b6cb0", "#a0a7b0"
+_DOT = (0.17, 0.42, 0.69)  # BLUE, as red, green and blue
 _MOST_DOTS = 20_000  # above this, rows are shaded by density
 _PIXELS = (200, 500)  # along a side: about the root of the rows, within these
 _MOST_CATEGORIES = 19
@@ -47,12 +48,7 @@ def draw_embedding(
         batches = colors(step) if colors else None
         for chunk in range(stored.n_chunks):
             points = stored.read_chunk(chunk)[:, columns].astype(np.float64)
-            yield (
-                points,
-                palette(next(batches))
-                if palette and batches
-                else np.tile([0.17, 0.42, 0.69], (len(points), 1)),
-            )
+            yield points, palette(next(batches)) if palette and batches else np.tile(_DOT, (len(points), 1))
 
     if stored.record.shape[0] <= _MOST_DOTS:
         points, rgb = map(np.concatenate, zip(*chunks(), strict=True))
@@ -73,10 +69,8 @@ def draw_spectrum(axes: Any, manifest: Manifest) -> None:
     is_spectral, quality = manifest.settings.method in SPECTRAL, manifest.report.quality
     values = np.abs(1 - np.array(manifest.eigenvalues) if is_spectral else np.array(manifest.eigenvalues))
     numbers = 1 + np.arange(len(values))
-    is_spare, is_harmonic = (
-        numbers > manifest.settings.n_components,
-        np.isin(numbers, quality.harmonics if quality else []),
-    )
+    is_spare = numbers > manifest.settings.n_components
+    is_harmonic = np.isin(numbers, quality.harmonics if quality else [])
     for name, shown, style in (
         ("kept", ~is_spare & ~is_harmonic, {"color": BLUE}),
         ("harmonic", is_harmonic, {"color": BLUE, "markerfacecolor": "white"}),

@@ -72,12 +72,10 @@ def _cautions(manifest: Manifest) -> list[str]:
 
 
 def _notes(manifest: Manifest) -> list[str]:
-    report, quality, count, found = (
-        manifest.report,
-        manifest.report.quality,
-        manifest.settings.n_components,
-        [],
-    )
+    report = manifest.report
+    quality = manifest.report.quality
+    count = manifest.settings.n_components
+    found = []
     if quality and quality.harmonics:
         found.append(f"{_components(quality.harmonics, 'only repeat')} the earlier ones, as harmonics.")
     if len(report.gaps) >= count and report.gaps[count - 1] < _SMALL_GAP:

@@ -17,13 +17,10 @@ def find_discriminants(vectors: Table, factors: np.ndarray, count: int, seed: in
 
     if count == 1:
         return np.zeros((len(factors) + 1, 1))
-    rows = np.sort(
-        np.random.default_rng(seed).choice(vectors.size, min(_SAMPLE, vectors.size), replace=False)
-    )
-    sample = vectors.take("vectors", rows)[:, : count - 1].astype(np.float64)
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # of fewer distinct rows than clusters; the report has the sizes
+    rows = np.random.default_rng(seed).choice(vectors.size, min(_SAMPLE, vectors.size), replace=False)
+    sample = vectors.take("vectors", np.sort(rows))[:, : count - 1].astype(np.float64)
+    # It warns of fewer distinct rows than clusters, which the report's sizes show.
+    with warnings.catch_warnings(action="ignore"):
         means = KMeans(count, n_init=10, random_state=seed).fit(sample)
     centres = means.cluster_centers_[np.argsort(-np.bincount(means.labels_, minlength=count), kind="stable")]
     discriminants = np.zeros((len(factors) + 1, count))

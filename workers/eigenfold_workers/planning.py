@@ -37,12 +37,10 @@ def make_plan(session: Session, source: Source, settings: ModelSettings) -> tupl
     shape = n_rows, prepared_width(n_rows, source.n_features, settings)
     needs = method.needs(*shape, settings)
     if settings.pca:
-        held = principal.bytes_needed(
-            encoded := source.n_features * 2 ** (settings.metric == "periodic"), settings.pca
-        )
-        needs += Needs(
-            held, held // 5, 8 * encoded * settings.pca, principal.core_seconds(n_rows, encoded, settings.pca)
-        )
+        encoded = source.n_features * (2 if settings.metric == "periodic" else 1)
+        held = principal.bytes_needed(encoded, settings.pca)
+        seconds = principal.core_seconds(n_rows, encoded, settings.pca)
+        needs += Needs(held, held // 5, 8 * encoded * settings.pca, seconds)
     elif source.is_sparse and method is not pca and (dense := 4 * math.prod(shape)) > _MOST_MADE_DENSE:
         raise InputError(
             f"these sparse rows would take {readable(dense)} made dense; reduce them with --pca 50"

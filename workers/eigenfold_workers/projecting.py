@@ -95,10 +95,8 @@ def _open(version: Version, data: Any, settings: ProjectSettings) -> Input:
 def _project(
     runner: Runner, source: Source, asking: _Asking, group: Location
 ) -> tuple[dict[str, StoredArray], tuple[int, int]]:
-    settings, rows = (
-        asking.version.manifest.settings,
-        source.slab_starts(runner.budget)[1] if source.n_rows else 1,
-    )
+    settings = asking.version.manifest.settings
+    rows = source.slab_starts(runner.budget)[1] if source.n_rows else 1
     shapes = {"coordinates": (source.n_rows, settings.n_components)}
     arrays = {
         name: StoredArray.plan(group / name, shapes.get(name, (source.n_rows,)), dtype, rows, equal=False)

@@ -115,10 +115,8 @@ class _Sample:
         )
 
         def nodes_of(rows: np.ndarray) -> Nodes:
-            scanned, cost = (
-                scan(runner, MemorySource(rows), False),
-                row_cost(len(rows), rows.shape[1], settings),
-            )
+            scanned = scan(runner, MemorySource(rows), False)
+            cost = row_cost(len(rows), rows.shape[1], settings)
             return build_nodes(runner, scanned, Preparation.unchanged(rows.shape[1]), asked.seed, cost, None)
 
         nodes, scrambled = nodes_of(rows), nodes_of(quality.shuffled(rows))
@@ -177,17 +175,13 @@ class _Sample:
 
     def _scale(self, k: int) -> Scale:
         near, far = self.distances[:, k // 2 - 1], self.distances[:, k - 1]
-        likelihood, ratio = (
-            quality.likelihood_dimension(self.distances[:, :k]),
-            quality.ratio_dimension(near, far),
-        )
+        likelihood = quality.likelihood_dimension(self.distances[:, :k])
+        ratio = quality.ratio_dimension(near, far)
         return Scale(neighbors=k, radius=np.median(far), likelihood=likelihood, ratio=ratio)
 
     def _walk(self, k: int, bandwidth: float | None) -> Walk | None:
-        graph, rule = (
-            self.graph.model_copy(update={"k": k}),
-            EdgeRule(bandwidth=bandwidth and bandwidth * self.scale),
-        )
+        graph = self.graph.model_copy(update={"k": k})
+        rule = EdgeRule(bandwidth=bandwidth and bandwidth * self.scale)
         try:
             return build_walk(
                 self.runner,

@@ -22,7 +22,7 @@ from eigenfold_workers.inputs.sources import Source, Tiles
 _LOCAL_ONLY = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _ID_NAMES = ("id", "index", "unnamed: 0", "__index_level_0__")
 _MISSING = ["", "NA", "N/A", "#N/A", "null", "NULL"]
-_LOOKS_NUMERIC = r"^\W{0,3}\d[\d\s.,'’]*([eE][-+]?\d+)?\W{0,3}$"
+_LOOKS_NUMERIC = r"^\W{0,3}\d[\d\s.,''’]*([eE][-+]?\d+)?\W{0,3}$"  # its quote is doubled for SQL
 
 
 def open_table(location: Location, aside: SetAside) -> Input:
@@ -98,10 +98,8 @@ class _Table:
         """One stray value makes a whole column text, and it must not be dropped in silence."""
         for name in (name for name in names if self._types[name].id == "varchar"):
             value = _quoted(name)
-            looks, is_not = (
-                f"regexp_matches({value}, '{_escaped(_LOOKS_NUMERIC)}')",
-                f"try_cast({value} AS DOUBLE) IS NULL",
-            )
+            looks = f"regexp_matches({value}, '{_LOOKS_NUMERIC}')"
+            is_not = f"try_cast({value} AS DOUBLE) IS NULL"
             with self._explained():
                 query = f"count_if({looks}), first({value}) FILTER ({is_not} AND {value} IS NOT NULL)"
                 numbers, stray = self._rows.aggregate(query).fetchall()[0]
@@ -207,7 +205,3 @@ def _is_number(kind: Any) -> bool:
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def _escaped(text: str) -> str:
-    return text.replace("'", "''")

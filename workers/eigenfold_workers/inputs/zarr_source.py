@@ -127,10 +127,8 @@ class ZarrSource(Source):
         blocks = [
             block for block in tiles.table.blocks if 0 <= tiles.table.starts[block] - top < self.chunk_rows
         ]
-        heights, key = (
-            np.diff(tiles.table.starts)[blocks].tolist(),
-            self._array.metadata.encode_chunk_key(place),
-        )
+        heights = np.diff(tiles.table.starts)[blocks].tolist()
+        key = self._array.metadata.encode_chunk_key(place)
         try:
             self._stream.location.size(key)
         except MissingError:  # zarr then decodes nothing, and the rule for absent chunks applies

@@ -119,10 +119,8 @@ def _lowest_hashes(block: int, of: Chosen, count: int) -> tuple[np.ndarray, np.n
 def _triangulate(block: int, paths: list[Table], coefficients: np.ndarray, out: Table) -> int:
     """A node that no path reaches waits at the centre, with a mass of 0. Returns how many do."""
     parts = [table.get(block, "distances") for table in paths]
-    is_reached, rough = (
-        np.isfinite(parts[0][:, 0]),
-        np.empty((len(parts[0]), coefficients.shape[1]), np.float32),
-    )
+    is_reached = np.isfinite(parts[0][:, 0])
+    rough = np.empty((len(parts[0]), coefficients.shape[1]), np.float32)
     for strip in strips(len(rough)):
         distances = np.hstack([part[strip] for part in parts], dtype=np.float64)
         distances[~is_reached[strip]] = 0

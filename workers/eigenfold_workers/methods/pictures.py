@@ -64,14 +64,8 @@ def fit(job: Job) -> Fitted:
         else:
             pairs = solve(runner, job.journal, chosen.nodes, chosen.walk, settings, None)
             start = pairs.vectors.whole("vectors")[:, : settings.n_components]
-        coordinates = runner.one(
-            _optimise,
-            chosen,
-            start,
-            settings,
-            earlier is not None,
-            threads if len(start) > _THREADED_FROM else 1,
-        )
+        used = threads if len(start) > _THREADED_FROM else 1
+        coordinates = runner.one(_optimise, chosen, start, settings, earlier is not None, used)
         return Layout(coordinates, {"solver": _LIBRARIES[settings.method], "residuals": [], "errors": []})
 
     count = landmarks(len(stages.nodes), stages.nodes.n_features, job.settings, runner.budget)
@@ -165,7 +159,7 @@ def _umap_resuming(near: np.ndarray, start: np.ndarray) -> dict[str, Any]:
     """Keywords that make umap-learn go on from `start` with small steps.
 
     By default it stretches each axis of a start to a span of 10, which makes every picture square.
-    It cannot be told to leave a start alone, so it is asked for the edge length that this one has.
+    It cannot be told to leave a start alone, so it is asked for about the edge length that this one has.
     """
     strong = near[:, : math.ceil(near.shape[1] / 2)]  # its median is weighted towards the nearer neighbours
     return {

@@ -54,10 +54,8 @@ def landmarks(n_rows: int, n_features: int, settings: ModelSettings, budget: Bud
 
 def fit(job: Job) -> Fitted:
     runner, scan, settings = job.runner, job.scan, job.settings
-    prepare, count = (
-        choose_preparation(runner, job.journal, scan, settings),
-        _count(len(scan.sample), settings),
-    )
+    prepare = choose_preparation(runner, job.journal, scan, settings)
+    count = _count(len(scan.sample), settings)
     check_spread(count - 1)
     rows, numbers = prepare(scan.sample[:count])[0], scan.sample_rows[:count]
     arrays = prepare.arrays() | ({"columns": numbers} if settings.metric == "precomputed" else {"rows": rows})
