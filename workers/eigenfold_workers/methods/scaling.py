@@ -20,7 +20,7 @@ from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.inputs.scan import Slabs
 from eigenfold_workers.landmarks.index import novelty_threshold
-from eigenfold_workers.methods.base import SPARE, Fitted, Job, Needs, check_spread
+from eigenfold_workers.methods.base import SPARE, Fitted, Job, Needs, check_spread, skewed_positive
 from eigenfold_workers.preparing import choose_preparation
 from eigenfold_workers.principal import decorrelated
 
@@ -54,10 +54,8 @@ def landmarks(n_rows: int, n_features: int, settings: ModelSettings, budget: Bud
 
 def fit(job: Job) -> Fitted:
     runner, scan, settings = job.runner, job.scan, job.settings
-    prepare, count = (
-        choose_preparation(runner, job.journal, scan, settings),
-        _count(len(scan.sample), settings),
-    )
+    prepare = choose_preparation(runner, job.journal, scan, settings)
+    count = _count(len(scan.sample), settings)
     check_spread(count - 1)
     rows, numbers = prepare(scan.sample[:count])[0], scan.sample_rows[:count]
     arrays = prepare.arrays() | ({"columns": numbers} if settings.metric == "precomputed" else {"rows": rows})
@@ -109,6 +107,7 @@ def triangulation(similar: np.ndarray, least: int, most: int) -> tuple[np.ndarra
     if len(order) < least:
         raise InputError(f"these distances give at most {len(order)} components; ask for fewer")
     values, vectors = values[order], vectors[:, order] - vectors[:, order].mean(axis=0)
+    vectors = skewed_positive(vectors)
     linear = vectors / np.sqrt(values)
     return np.vstack([linear, -means @ linear]), np.linalg.norm(similar @ vectors / values - vectors, axis=0)
 
