@@ -9,7 +9,8 @@ import zarr
 
 import eigenfold
 from eigenfold_core.errors import DamagedError, InputError, MissingError, ResourceError, StoreError
-from eigenfold_core.location import OUTAGE_SECONDS, locate
+from eigenfold_core.location import locate
+from eigenfold_core.location.bucket import OUTAGE_SECONDS
 from eigenfold_workers.execution.scratch import Scratch
 from reference import relative_rms
 from s3_server import s3_server

@@ -10,23 +10,20 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from eigenfold_core.errors import MissingError, ResourceError, StoreError
-
-if TYPE_CHECKING:
-    from eigenfold_core.location import Location
+from eigenfold_core.location.base import Location
 
 LEASE_SECONDS = "EIGENFOLD_LEASE_SECONDS"  # the variable that says how long a silent holder counts as alive
 _BEATS = 10  # in that time
 
 
-def busy(location: "Location") -> ResourceError:
+def busy(location: Location) -> ResourceError:
     return ResourceError(f"a job is already running in {location}; wait for it to end")
 
 
 @contextmanager
-def leased(location: "Location") -> Iterator[None]:
+def leased(location: Location) -> Iterator[None]:
     """Holders are numbered, so that only one of several can take over from the same predecessor."""
     leases, pause = location / "lease", float(os.environ.get(LEASE_SECONDS, 15)) / _BEATS
     earlier = [name for name in leases.children() if name.isdecimal()]
@@ -56,7 +53,7 @@ def _beat() -> bytes:
     return secrets.token_hex(8).encode()
 
 
-def _is_renewed(leases: "Location", key: str, pause: float) -> bool:
+def _is_renewed(leases: Location, key: str, pause: float) -> bool:
     with suppress(MissingError):  # released meanwhile
         seen = bytes(leases.read(key))
         for _ in range(_BEATS):

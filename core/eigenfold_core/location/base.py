@@ -1,0 +1,59 @@
+"""What a folder and an object-store prefix have in common."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import Any
+
+Bytes = bytes | memoryview
+
+
+class Location(ABC):
+    """Keys are relative, with `/` between their parts."""
+
+    @abstractmethod
+    def __truediv__(self, key: str) -> "Location": ...
+
+    @abstractmethod
+    def read(self, key: str, start: int = 0, stop: int | None = None) -> memoryview:
+        """The bytes of `key`, read-only. A file is mapped, so only the pages touched are read."""
+
+    @abstractmethod
+    def write(self, key: str, *parts: Bytes, durable: bool = False) -> None:
+        """Store the parts end to end. With `durable` they survive a power cut."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> bool:
+        """Store `data` durably unless `key` exists. Of several callers exactly one gets True."""
+
+    @abstractmethod
+    def size(self, key: str) -> int:
+        """Size in bytes of one key."""
+
+    @abstractmethod
+    def sizes(self, prefix: str = "") -> dict[str, int]:
+        """Size in bytes of every key below the folder `prefix`."""
+
+    @abstractmethod
+    def children(self, prefix: str = "") -> list[str]:
+        """Sorted names directly below the folder `prefix`."""
+
+    @abstractmethod
+    def remove(self, key: str) -> None:
+        """Delete one key, if it exists."""
+
+    @abstractmethod
+    def clear(self, prefix: str = "") -> None:
+        """Delete the folder `prefix`, if it exists."""
+
+    @abstractmethod
+    def held(self) -> AbstractContextManager[None]:
+        """Hold a folder until the block ends or the process dies."""
+
+    def flush(self) -> None:  # noqa: B027  (an object store's writes are durable)
+        """Make all that was written here survive a power cut, and delete what killed writers left."""
+
+    def remove_if_empty(self) -> None:  # noqa: B027  (an object store has no folders)
+        """Delete this folder if nothing is in it."""
+
+    @abstractmethod
+    def zarr_store(self, *, read_only: bool) -> Any: ...
