@@ -82,11 +82,13 @@ class Store:
         if not names:
             return Pointer()
         try:
-            return Pointer.model_validate_json(bytes(self.location.read(f"promotions/{names[-1]}")))
+            stored = Pointer.model_validate_json(bytes(self.location.read(f"promotions/{names[-1]}")))
         except ValidationError:
             raise DamagedError(
                 f"{self}/promotions/{names[-1]} is damaged; delete it to return to the state before"
             ) from None
+        # The name decides, or the next change would be lost behind a file that was copied by hand.
+        return stored.model_copy(update={"number": int(names[-1].removesuffix(".json"))})
 
     def names(self) -> list[str]:
         """All version folders, oldest first, unfinished ones included."""
@@ -96,7 +98,7 @@ class Store:
         """The named version, promoted or not; by default the current one."""
         name = self.pointer().current if name is None else name
         if name is None:
-            raise MissingError(f"{self} has no current version; check the path, or run `eigenfold fit` first")
+            raise self.no_current_version()
         location = self.folder_of(name)
         try:
             stored = json.loads(bytes(location.read(MANIFEST)))
@@ -158,6 +160,9 @@ class Store:
             after = after.model_copy(update={"number": before.number + 1, "time": datetime.now(UTC)})
             if self.location.create(f"promotions/{after.number:010d}.json", after.model_dump_json().encode()):
                 return after
+
+    def no_current_version(self) -> MissingError:
+        return MissingError(f"{self} has no current version; check the path, or run `eigenfold fit` first")
 
     def _no_version(self, name: str) -> MissingError:
         return MissingError(f"{self} has no version {name[:80]!r}; `eigenfold versions` lists those it has")

@@ -1,5 +1,6 @@
 """Looking after a store: listing versions, promoting, rolling back and pruning."""
 
+import re
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Literal
@@ -9,6 +10,7 @@ from eigenfold_core.manifest import Manifest
 from eigenfold_core.store import MANIFEST, SCRATCH, Pointer, Store
 
 State = Literal["current", "promoted", "held back", "unfinished", "damaged"]
+_FIT_SCRATCH = re.compile(r"fit-[0-9a-f]{16}")  # anything else in a folder called scratch may be the user's
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def prune(store: Store, keep: int, unfinished: bool = False) -> list[str]:
     `keep` newest that are newer than it. `unfinished` also deletes what killed fits left.
     """
     scratch = store.location / SCRATCH
-    names, jobs = store.names(), scratch.children() if unfinished else []
+    names = store.names()
+    jobs = list(filter(_FIT_SCRATCH.fullmatch, scratch.children())) if unfinished else []
     if not names and not jobs:
         raise _no_versions(store)
     with ExitStack() as locks:
@@ -109,7 +112,7 @@ def _worth_keeping(store: Store, pointer: Pointer, keep: int) -> set[str]:
     if pointer.current is None:  # perhaps a copy that lacks the promotions
         return set(finished)
     try:
-        store.open(pointer.current).check_complete()
+        store.open(pointer.current).verify()
     except (DamagedError, MissingError):
         if store.pointer() != pointer:  # another prune came first, so this change will be made again
             return set()

@@ -91,9 +91,7 @@ class Catalog:
         self._read_pointer()
         if history := self.pointer.history:
             return history
-        raise MissingError(
-            f"{self._loader.store} has no current version; check the path, or run `eigenfold fit` first"
-        )
+        raise self._loader.store.no_current_version()
 
     def _read_pointer(self) -> None:
         """Callers that wait together share one read."""

@@ -8,6 +8,7 @@ import pytest
 import eigenfold
 from eigenfold_core.store import Store
 from refit.helpers import current, damage, files_of, folder_of, quick_versions, sheet
+from scale.faults import at_message
 
 
 def states(cli, store):
@@ -82,7 +83,7 @@ def test_prune_keeps_what_a_rollback_needs_and_the_newest_candidates(anywhere, c
 
 def test_prune_never_deletes_the_current_version_however_old(anywhere, cli):
     names, _ = quick_versions(anywhere, 3), leave_draft(anywhere)
-    Store(anywhere).location.write("scratch/fit-0/journal.json", b"{}")
+    Store(anywhere).location.write("scratch/fit-0123456789abcdef/journal.json", b"{}")
     cli("promote", anywhere, names[0])
     assert cli("prune", anywhere, "--keep", 0, "--unfinished").code == 0
     assert states(cli, anywhere) == {names[0]: "current"} and eigenfold.load(anywhere).version == names[0]
@@ -100,6 +101,38 @@ def test_prune_spares_everything_while_the_current_version_is_damaged(store, cli
     folder_of(store, quick_versions(store, 2)[-1]).remove(lost)
     before, result = files_of(store), cli("prune", store, "--keep", 0, "--unfinished")
     assert result.code == 1 and "roll back" in result.err and files_of(store) == before
+
+
+def test_prune_spares_everything_while_the_current_version_fails_a_checksum(store, cli):
+    damage(store, quick_versions(store, 2)[-1], "projector/axes/c/0/0")
+    before, result = files_of(store), cli("prune", store, "--keep", 0)
+    assert result.code == 1 and "roll back" in result.err and files_of(store) == before
+
+
+@pytest.mark.parametrize("is_a_store", [True, False])
+def test_prune_leaves_the_users_own_scratch_alone(store, cli, is_a_store):
+    quick_versions(store, int(is_a_store))
+    for key in ("thesis/chapter.tex", "fit-results/table.csv", "notes.txt"):
+        Store(store).location.write(f"scratch/{key}", b"mine")
+    before = files_of(store)
+    assert cli("prune", store, "--unfinished").code == (0 if is_a_store else 1)
+    assert files_of(store) == before
+
+
+def test_prune_deletes_what_an_abandoned_first_fit_left(store, cli):
+    with pytest.raises(ZeroDivisionError), at_message("write: started", lambda: 1 / 0):
+        quick_versions(store, 1)
+    assert list(store.glob("scratch/*"))
+    assert cli("prune", store, "--unfinished").code == 0
+    assert not (store / "scratch").exists() and Store(store).names() == []
+
+
+def test_a_promotion_follows_a_pointer_that_was_copied_by_hand(store, cli):
+    old, new = quick_versions(store, 2)
+    (store / "promotions/0000000001.json").rename(store / "promotions/0000000007.json")
+    (store / "promotions/0000000002.json").unlink()
+    assert current(store) == old
+    assert cli("promote", store, new).code == 0 and current(store) == new
 
 
 def test_prune_spares_the_versions_of_a_store_that_lost_its_promotions(store, cli):
