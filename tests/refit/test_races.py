@@ -1,8 +1,11 @@
 """Two writers at once, in a folder and on S3. Each race is forced by holding one writer at a chosen step."""
 
+import errno
+import fcntl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -172,3 +175,40 @@ def test_the_lease_of_a_killed_fit_is_taken_over_by_one_only(s3, monkeypatch):
 
     assert sorted(at_once(take, take, take)) == [False, False, True]
     assert not locate(s3).sizes()
+
+
+def test_a_file_system_without_locks_still_turns_a_second_fit_away(store, meanwhile, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    def fit():
+        return eigenfold.fit(ROWS, store, method="pca", n_components=2)
+
+    def second():
+        with pytest.raises(ResourceError, match="already running"):
+            fit()
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setenv("EIGENFOLD_LEASE_SECONDS", "5")
+    meanwhile(Store, "commit", second)
+    assert fit().version == eigenfold.load(store).version
+    assert not locate(store).sizes("scratch")
+
+
+def test_a_lock_that_its_last_holder_deleted_is_not_held(store, meanwhile):
+    meanwhile(fcntl, "flock", locate(store).clear)
+    with pytest.raises(ResourceError, match="already running"), locate(store).held():
+        pass
+
+
+def test_a_link_whose_answer_was_lost_rolls_back_only_once(store, monkeypatch):
+    """NFS sends the request again, and then reports that the file exists."""
+    names, link = quick_versions(store, 3), Path.hardlink_to
+
+    def link_twice(*paths):
+        monkeypatch.setattr(Path, "hardlink_to", link)
+        link(*paths)
+        link(*paths)
+
+    monkeypatch.setattr(Path, "hardlink_to", link_twice)
+    assert upkeep.roll_back(Store(store)).current == current(store) == names[1]

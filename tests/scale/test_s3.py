@@ -1,7 +1,9 @@
 """Input, scratch and store on a real S3 server."""
 
+import errno
 import math
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import eigenfold
 from eigenfold_core.errors import DamagedError, InputError, MissingError, ResourceError, StoreError
 from eigenfold_core.location import locate
 from eigenfold_core.location.bucket import OUTAGE_SECONDS
+from eigenfold_core.location.lease import LEASE_SECONDS
 from eigenfold_workers.execution.scratch import Scratch
 from reference import relative_rms
 from s3_server import s3_server
@@ -69,6 +72,39 @@ def test_a_place_is_held_by_one_job_at_a_time(place):
     with place.held():
         place.write("key", b"")
     assert "key" in place.sizes()
+
+
+@pytest.mark.parametrize("ending", ["runs#2", "runs?", "runs?key=1"])
+def test_a_url_that_would_name_another_prefix_is_refused(s3, rows, ending):
+    locate(s3).write("runs/notes", b"mine")
+    with pytest.raises(InputError, match="URL"):
+        eigenfold.fit(rows[:50], method="pca", n_components=2, scratch=f"{s3}/{ending}")
+    assert locate(s3).sizes() == {"runs/notes": 4}
+
+
+def test_a_file_url_must_hold_a_whole_path(tmp_path):
+    assert locate(tmp_path.as_uri()) == locate(f"file://localhost{tmp_path}") == locate(tmp_path)
+    for url in ("file://store", "file://models/store", "file://"):
+        with pytest.raises(InputError, match="file:///"):
+            locate(url)
+
+
+@pytest.mark.parametrize("value", ["5m", "-1", "nan"])
+@pytest.mark.parametrize("variable", [LEASE_SECONDS, OUTAGE_SECONDS])
+def test_a_time_that_is_no_number_is_named(s3, monkeypatch, variable, value):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(InputError, match=variable), locate(s3).held():
+        pass
+
+
+def test_a_file_system_without_hard_links_is_named(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(Path, "hardlink_to", refuse)
+    with pytest.raises(StoreError, match="hard links"):
+        locate(tmp_path).create("key", b"")
+    assert not locate(tmp_path).sizes()
 
 
 def test_a_few_scattered_rows_do_not_cost_their_whole_block(s3, relay):

@@ -24,8 +24,11 @@ def locate(where: PathLike | Location) -> Location:
         return Folder(Path(text).expanduser().absolute())
     url = urlsplit(text)
     if url.scheme == "file":
+        if url.netloc not in ("", "localhost") or not url.path:
+            raise InputError("a file URL needs three slashes, as in file:///data/store; or pass a plain path")
         return Folder(Path(url2pathname(url.path)))
-    if url.password or url.query:
-        # The URL is stored in manifests and printed in logs.
+    if url.password or "?" in text:  # the URL is stored in manifests and printed in logs
         raise InputError("a URL must not hold credentials or a query; set them in the environment")
+    if "#" in text:  # all keys would be cut off there, and so share one prefix
+        raise InputError("a URL must not hold a #; choose a name without one")
     return Bucket(text.rstrip("/"))

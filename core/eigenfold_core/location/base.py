@@ -1,8 +1,12 @@
 """What a folder and an object-store prefix have in common."""
 
+import math
+import os
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
+
+from eigenfold_core.errors import InputError
 
 Bytes = bytes | memoryview
 
@@ -57,3 +61,12 @@ class Location(ABC):
 
     @abstractmethod
     def zarr_store(self, *, read_only: bool) -> Any: ...
+
+
+def seconds_in(variable: str, default: float) -> float:
+    """The time that an environment variable gives."""
+    text = os.environ.get(variable) or default
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise InputError(f"{variable} cannot be {text!r}: give a number of seconds, such as {default}")

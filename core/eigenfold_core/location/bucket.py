@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from eigenfold_core.errors import MissingError, StoreError
-from eigenfold_core.location.base import Bytes, Location
+from eigenfold_core.location.base import Bytes, Location, seconds_in
 from eigenfold_core.location.lease import leased
 
 _UPLOAD_BYTES = 16 << 20
@@ -54,7 +54,9 @@ class Bucket(Location):
                 store.put(root + key, data, mode="create")
             except AlreadyExistsError:
                 # A retried request may have lost to its own first attempt.
-                return self.read(key) == data
+                with suppress(MissingError):  # the winner has not finished, or has deleted it again
+                    return self.read(key) == data
+                return False
         return True
 
     def size(self, key: str) -> int:
@@ -90,7 +92,7 @@ class Bucket(Location):
         from zarr.storage import ObjectStore
 
         with self._connected("open"):
-            return ObjectStore(_connect(self.url, _client_environment()), read_only=read_only)
+            return ObjectStore(_client(self.url), read_only=read_only)
 
     @contextmanager
     def _connected(self, verb: str) -> Iterator[tuple[Any, str]]:
@@ -100,7 +102,7 @@ class Bucket(Location):
         url = urlsplit(self.url)
         try:
             root = f"{url.path}/".lstrip("/")
-            yield _connect(f"{url.scheme}://{url.netloc}", _client_environment()), root
+            yield _client(f"{url.scheme}://{url.netloc}"), root
         except FileNotFoundError:
             raise MissingError(f"an object or bucket of {self} does not exist") from None
         except BaseError as error:
@@ -110,15 +112,14 @@ class Bucket(Location):
             ) from None
 
 
-def _client_environment() -> frozenset[tuple[str, str]]:
-    prefixes = ("AWS_", "GOOGLE_", "AZURE_", OUTAGE_SECONDS)
-    return frozenset(item for item in os.environ.items() if item[0].startswith(prefixes))
+def _client(url: str) -> Any:
+    environment = (item for item in os.environ.items() if item[0].startswith(("AWS_", "GOOGLE_", "AZURE_")))
+    return _connect(url, seconds_in(OUTAGE_SECONDS, 60), frozenset(environment))
 
 
 @cache
-def _connect(url: str, environment: frozenset[tuple[str, str]]) -> Any:
+def _connect(url: str, patience: float, environment: frozenset[tuple[str, str]]) -> Any:
     """One client for each URL and set of credentials, so that connections are reused."""
     from obstore.store import from_url
 
-    patience = timedelta(seconds=float(dict(environment).get(OUTAGE_SECONDS, 60)))
-    return from_url(url, retry_config={"max_retries": 1000, "retry_timeout": patience})
+    return from_url(url, retry_config={"max_retries": 1000, "retry_timeout": timedelta(seconds=patience)})

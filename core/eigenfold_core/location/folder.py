@@ -10,14 +10,14 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from eigenfold_core.errors import MissingError, ResourceError, StoreError
 from eigenfold_core.location.base import Bytes, Location
-from eigenfold_core.location.lease import busy
+from eigenfold_core.location.lease import busy, leased
 
 
 def _sync(path: Path) -> None:
@@ -27,6 +27,12 @@ def _sync(path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _is_in_place(file: IO[str]) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(file.fileno()), Path(file.name).stat())
+    return False
 
 
 class _Owner:
@@ -72,7 +78,13 @@ class Folder(Location):
             try:
                 (self.path / key).hardlink_to(partial)
             except FileExistsError:
-                return False
+                return partial.stat().st_nlink > 1  # on NFS, a retried request may lose to its first attempt
+            except OSError as error:
+                if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                    raise StoreError(
+                        f"the file system of {self} has no hard links; put the store on one that has"
+                    ) from None
+                raise
         return True
 
     def size(self, key: str) -> int:
@@ -111,13 +123,15 @@ class Folder(Location):
         with self._explained("write", "lock"):
             self.path.mkdir(parents=True, exist_ok=True)
             lock = (self.path / "lock").open("a")
-        with lock:
+        with lock, ExitStack() as instead:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise busy(self) from None
-            except OSError:
-                pass  # some cluster file systems have no locks
+            except OSError:  # some cluster file systems have no locks
+                instead.enter_context(leased(self))
+            if not _is_in_place(lock):  # its last holder deleted it, so it keeps nobody out
+                raise busy(self)
             yield
 
     def flush(self) -> None:
@@ -164,4 +178,6 @@ class Folder(Location):
                 raise ResourceError(
                     f"the disk of {self} is full; free some space and run the same command again"
                 ) from None
-            raise StoreError(f"cannot {verb} {self.path / key}: {error.strerror}") from None
+            raise StoreError(
+                f"cannot {verb} {self.path / key}: {error.strerror}; check the path and its permissions"
+            ) from None

@@ -1,10 +1,9 @@
-"""A lock for object stores, which have none: an object that its holder keeps rewriting.
+"""A lock for places that have none, such as object stores: an object that its holder keeps rewriting.
 
 Whoever sees it stand still for a while takes over, so no clocks are compared. A holder that was only
 paused may wake up again. The lease therefore spares wasted work, and a store's safety never rests on it.
 """
 
-import os
 import secrets
 import threading
 import time
@@ -12,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from eigenfold_core.errors import MissingError, ResourceError, StoreError
-from eigenfold_core.location.base import Location
+from eigenfold_core.location.base import Location, seconds_in
 
 LEASE_SECONDS = "EIGENFOLD_LEASE_SECONDS"  # the variable that says how long a silent holder counts as alive
 _BEATS = 10  # in that time
@@ -25,7 +24,7 @@ def busy(location: Location) -> ResourceError:
 @contextmanager
 def leased(location: Location) -> Iterator[None]:
     """Holders are numbered, so that only one of several can take over from the same predecessor."""
-    leases, pause = location / "lease", float(os.environ.get(LEASE_SECONDS, 15)) / _BEATS
+    leases, pause = location / "lease", seconds_in(LEASE_SECONDS, 15) / _BEATS
     earlier = [name for name in leases.children() if name.isdecimal()]
     key = f"{int(earlier[-1]) + 1 if earlier else 0:010d}"
     if (earlier and _is_renewed(leases, earlier[-1], pause)) or not leases.create(key, _beat()):
