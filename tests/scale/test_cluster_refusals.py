@@ -1,5 +1,6 @@
 """Clusters that cannot do the job, clusters that vanish, and TLS."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -38,7 +39,17 @@ def few(rows):
 def without(package, folder):
     """The environment of a process in which the package is not installed."""
     (folder / "sitecustomize.py").write_text(f"import sys; sys.modules[{package!r}] = None")
-    return {"PYTHONPATH": str(folder)}
+    return first_on_path(folder)
+
+
+def with_other_code(folder):
+    copy = shutil.copytree(Path(eigenfold_workers.__file__).parent, folder / "eigenfold_workers")
+    (copy / "newer.py").write_text("NEWER = True\n")
+    return first_on_path(folder)
+
+
+def first_on_path(folder):
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
 def test_no_scheduler_is_an_error(few):
@@ -98,10 +109,21 @@ def test_a_scheduler_without_eigenfold_is_found_first(few, tmp_path):
 
 
 def test_a_worker_with_other_code_is_found_first(cluster, few, tmp_path):
-    copy = shutil.copytree(Path(eigenfold_workers.__file__).parent, tmp_path / "eigenfold_workers")
-    (copy / "newer.py").write_text("NEWER = True\n")
-    cluster.scale(1, {"PYTHONPATH": str(tmp_path)})
+    cluster.scale(1, with_other_code(tmp_path))
     with pytest.raises(ResourceError, match="another version of eigenfold"):
+        eigenfold.fit(few, scheduler=cluster.address)
+
+
+def test_a_worker_with_other_code_cannot_join_later(cluster, few, tmp_path):
+    def upgrade():
+        cluster.stop_workers()
+        cluster.scale(1, with_other_code(tmp_path))
+
+    cluster.scale(1)
+    with (
+        pytest.raises(ResourceError, match="another version of eigenfold"),
+        at_message("cells: started", upgrade),
+    ):
         eigenfold.fit(few, scheduler=cluster.address)
 
 

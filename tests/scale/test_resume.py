@@ -9,6 +9,7 @@ import pytest
 
 import eigenfold
 from eigenfold_core.errors import ResourceError
+from eigenfold_workers.execution import journal
 from reference import relative_rms
 from scale.faults import at_message
 from scale.harness import FLAGS, SETTINGS, STAGES, assert_same_model, assert_tidy, resumed, saved, with_fault
@@ -87,6 +88,16 @@ def test_nothing_is_resumed_for_other_rows_at_the_same_path(rows, tmp_path, stor
     model = eigenfold.fit(changed, store, **SETTINGS)
     assert resumed(caplog) == ()
     assert_same_model(model, eigenfold.fit(changed, **SETTINGS), rows)
+
+
+def test_nothing_is_resumed_after_an_upgrade(data, rows, store, undisturbed, caplog, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(journal, "code_digest", lambda: "an earlier release")
+        interrupted("write: started", data, store)
+    model = eigenfold.fit(data, store, **SETTINGS)
+    assert resumed(caplog) == ()
+    assert_same_model(model, undisturbed, rows)
+    assert_tidy(store)
 
 
 @pytest.mark.parametrize(("before", "after", "kept"), [("1GB", "2GB", 3), ("2GB", "1GB", 0)])

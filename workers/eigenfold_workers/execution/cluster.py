@@ -63,7 +63,7 @@ class Cluster:
 
     def check_sharing(self, locations: list[Location]) -> None:
         for location in locations:
-            token = f"{preflight.PROBE}{secrets.token_hex(6)}"
+            token = f".probe-{secrets.token_hex(6)}"
             location.write(f"{token}/driver", b"")
             try:
                 self._on_every_worker(preflight.problem_sharing, location, token)
@@ -114,8 +114,8 @@ class ClusterRunner(Runner):
         """Nothing to do: `_finish` withdraws the tasks that have not started."""
 
     def _run(self, name: str, calls: Sequence[Callable[[], Result]]) -> list[Result]:
-        prefix = f"{name}-{secrets.token_hex(8)}"
-        graph = {(prefix, number): (_on_worker, call) for number, call in enumerate(calls)}
+        prefix, code = f"{name}-{secrets.token_hex(8)}", preflight.code_digest()
+        graph = {(prefix, number): (_on_worker, call, code) for number, call in enumerate(calls)}
         return self._finish(lambda: self._client.get(graph, list(graph), sync=False)) if calls else []
 
     def _finish(self, submit: Callable[[], list[Any]]) -> list[Any]:
@@ -146,7 +146,9 @@ class ClusterRunner(Runner):
                 future.release()
 
 
-def _on_worker(call: Callable[[], Result]) -> Result:
+def _on_worker(call: Callable[[], Result], code: str) -> Result:
+    if preflight.code_digest() != code:  # it joined after the checks, as in a rolling upgrade
+        raise ResourceError(f"worker {distributed.get_worker().address} {preflight.OTHER_CODE}")
     blas().limit(limits=1)
     try:
         return call()

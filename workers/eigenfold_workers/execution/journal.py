@@ -1,7 +1,7 @@
 """The record of finished stages, from which a killed fit resumes.
 
-An entry counts only while what it depends on is unchanged. That includes the names of the tables
-it was made from, so redoing one stage voids all that follow it.
+An entry counts only while what it depends on is unchanged. That includes the code, and the names
+of the tables it was made from, so redoing one stage voids all that follow it.
 """
 
 import json
@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from eigenfold_core.errors import MissingError
+from eigenfold_workers.execution.preflight import code_digest
 from eigenfold_workers.execution.runner import log
 from eigenfold_workers.execution.scratch import Scratch
 
@@ -108,7 +109,7 @@ class Journal:
         return sum(size for key, size in sizes.items() if key.endswith(".npy"))
 
     def _digest(self, depends: object) -> str:
-        return xxhash.xxh3_64_hexdigest(to_json([self.basis, depends]))
+        return xxhash.xxh3_64_hexdigest(to_json([code_digest(), self.basis, depends]))
 
 
 def _tables_in(fields: Any) -> Iterator[str]:

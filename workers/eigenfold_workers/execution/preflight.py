@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import eigenfold_core
@@ -10,10 +11,12 @@ import eigenfold_workers
 from eigenfold_core.errors import EigenfoldError
 from eigenfold_core.location import Location
 
-PROBE = ".probe-"  # begins the name of the folder by which sharing is tested
+OTHER_CODE = "has another version of eigenfold; install the same one everywhere"
 
 
+@cache
 def code_digest() -> str:
+    """Taken once, since a process goes on running its old code after an upgrade on disk."""
     folders = (Path(package.__path__[0]) for package in (eigenfold_core, eigenfold_workers))
     sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
@@ -31,9 +34,7 @@ def importer() -> Callable[[str], str | None]:
             found = importlib.import_module("eigenfold_workers.execution.preflight").code_digest()
         except ImportError as error:
             return f"cannot import {error.name}; install eigenfold on the scheduler and on every worker"
-        return (
-            None if found == expected else "has another version of eigenfold; install the same one everywhere"
-        )
+        return None if found == expected else OTHER_CODE
 
     return problem_importing
 
