@@ -86,6 +86,12 @@ def test_pods_are_unprivileged(name):
     assert container["resources"]["limits"]["memory"] and container["image"] != "eigenfold"
 
 
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_a_server_is_not_killed_for_being_flooded(overlay):
+    (container,) = pods(overlay)["server"]["spec"]["containers"]
+    assert container["livenessProbe"]["httpGet"]["path"] == "/metrics"
+
+
 def process(overlay, name, secrets, bucket):
     """What the kubelet would start."""
     pod = pods(overlay)[name]["spec"]

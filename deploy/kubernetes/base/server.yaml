@@ -49,8 +49,8 @@ spec: # the autoscaler sets the replicas
             grpc: {port: 50051}
             periodSeconds: 5
             timeoutSeconds: 3
-          livenessProbe:
-            grpc: {port: 50051}
+          livenessProbe: # not gRPC: a flooded server sheds health checks, and must not be killed for it
+            httpGet: {path: /metrics, port: metrics}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6

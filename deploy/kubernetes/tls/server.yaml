@@ -12,7 +12,6 @@ spec:
           # Kubernetes' gRPC probes speak no TLS. /ready reports the same state over HTTP.
           startupProbe: {grpc: null, httpGet: {path: /ready, port: metrics}}
           readinessProbe: {grpc: null, httpGet: {path: /ready, port: metrics}}
-          livenessProbe: {grpc: null, httpGet: {path: /ready, port: metrics}}
           volumeMounts:
             - {name: server, mountPath: /run/secrets/server, readOnly: true}
       volumes:
