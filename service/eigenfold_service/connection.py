@@ -110,7 +110,7 @@ class Connection:
         if (tls_cert is None) != (tls_key is None):
             raise InputError("tls_cert and tls_key go together; pass both")
         tls = tls or tls_ca is not None or tls_cert is not None
-        token = os.environ.get(TOKEN_VARIABLE, "").strip() if token is None else token
+        token = (os.environ.get(TOKEN_VARIABLE, "") if token is None else token).strip()  # a file's newline
         if token and not (tls or allow_insecure or is_loopback(address)):
             raise InputError(
                 f"the token would reach {address} unencrypted; pass tls=True or allow_insecure=True"
@@ -130,11 +130,12 @@ class Connection:
         self._stub = EmbedderStub(self._channel)
 
     def _fits_one_request(self, rows: Matrix, names: list[str] | None) -> bool:
-        return self._limits is not None and rows.shape[0] <= self._limits.piece_rows(rows, names)
+        limits = self._limits  # read once, as another thread may forget them
+        return limits is not None and rows.shape[0] <= limits.piece_rows(rows, names)
 
     def _model_from(self, response: pb.GetModelResponse) -> ModelInfo:
-        self._limits = ModelInfo.unpack(response)
-        return self._limits
+        self._limits = model = ModelInfo.unpack(response)
+        return model
 
     def _projection_from(self, response: pb.ProjectStreamResponse) -> Projection:
         if response.HasField("refusal"):
@@ -147,6 +148,8 @@ class Connection:
         try:
             yield
         except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
+                self._limits = None  # the server may have restarted with lower ones
             raise error_for(error.code(), error.details(), self.address) from None
 
 

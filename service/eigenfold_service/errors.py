@@ -31,6 +31,7 @@ _SAME_AS_IN_PROCESS = {
 _REMEDIES = {
     StatusCode.UNAVAILABLE: "; check that the server is running, and that address and TLS settings match it",
     StatusCode.CANCELLED: "; the server is overloaded or stopping, or the client was closed",
+    StatusCode.UNAUTHENTICATED: "; pass token= to the client, or set EIGENFOLD_TOKEN",
     StatusCode.DEADLINE_EXCEEDED: "; raise the client's timeout, or add servers",
 }
 

@@ -28,23 +28,23 @@ class Loader:
 
     def __init__(self, store: Store, mirror: Mirror | None, retry_seconds: float, counters: Counters) -> None:
         self.store, self._mirror, self._retry_seconds, self._counters = store, mirror, retry_seconds, counters
-        self._damaged: dict[str, tuple[str, float]] = {}  # name: cause, and when to look again
+        self._failed: dict[str, tuple[str, float]] = {}  # name: cause, and when to look again
 
     def load(self, name: str) -> Model:
         started = time.monotonic()
-        cause, retry_at = self._damaged.get(name, ("", started))
+        cause, retry_at = self._failed.get(name, ("", started))
         if started < retry_at:  # finding the damage again would read the whole model
             raise DamagedError(cause)
         try:
             model = self._open(name)
         except EigenfoldError as error:
             self._counters.failed_loads += 1
-            if isinstance(error, DamagedError):
-                self._damaged[name] = str(error), time.monotonic() + self._retry_seconds
+            pause = self._retry_seconds if isinstance(error, DamagedError) else 0
+            self._failed[name] = str(error), time.monotonic() + pause
             if str(error) != cause:
                 logs.warning("version failed to load", version=name, cause=str(error))
             raise
-        self._damaged.pop(name, None)
+        self._failed.pop(name, None)
         self._counters.loads += 1
         logs.info("version loaded", version=name, seconds=round(time.monotonic() - started, 3))
         return model

@@ -27,11 +27,16 @@ class Mirror:
     def load(self, version: Version) -> Projector:
         """The version's verified projector, downloaded unless another process has done so."""
         folder = self._root / version.name
-        with _locked(self._root, fcntl.LOCK_EX):
-            if not folder.exists():
-                self._download(version.location, folder)
-            lease = os.open(folder, os.O_RDONLY)
-            fcntl.flock(lease, fcntl.LOCK_SH)
+        try:
+            with _locked(self._root, fcntl.LOCK_EX):
+                if not folder.exists():
+                    self._download(version.location, folder)
+                lease = os.open(folder, os.O_RDONLY)
+                fcntl.flock(lease, fcntl.LOCK_SH)
+        except OSError as error:
+            raise ResourceError(
+                f"cannot copy the model to {self._root}: {error.strerror}; choose a folder with --cache-dir"
+            ) from None
         try:
             projector = load_projector(Version(Folder(folder), version.manifest))
         except BaseException:
@@ -50,19 +55,14 @@ class Mirror:
 
     def _download(self, source: Location, folder: Path) -> None:
         partial = self._root / "partial"
-        try:
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            for key, size in source.sizes(PROJECTOR).items():
-                (partial / key).parent.mkdir(parents=True, exist_ok=True)
-                with (partial / key).open("wb") as file:
-                    for start in range(0, size, _READ_BYTES):
-                        file.write(source.read(key, start, min(start + _READ_BYTES, size)))
-            partial.rename(folder)
-        except OSError as error:
-            raise ResourceError(
-                f"cannot copy the model to {self._root}: {error.strerror}; choose a folder with --cache-dir"
-            ) from None
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        for key, size in source.sizes(PROJECTOR).items():
+            (partial / key).parent.mkdir(parents=True, exist_ok=True)
+            with (partial / key).open("wb") as file:
+                for start in range(0, size, _READ_BYTES):
+                    file.write(source.read(key, start, min(start + _READ_BYTES, size)))
+        partial.rename(folder)
 
 
 @contextmanager

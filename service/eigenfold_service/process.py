@@ -42,12 +42,14 @@ def _stop_when_input_closes() -> None:
 
 def _run_child(number: int) -> None:
     logs.log_to_stderr()
+    report = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints must not pass for the report
     site = Site.model_validate_json(sys.stdin.readline())
     threading.Thread(target=_stop_when_input_closes, daemon=True).start()
     try:
-        serve_until_signalled(site, number, lambda: print(READY, flush=True))
+        serve_until_signalled(site, number, lambda: print(READY, file=report, flush=True))
     except EigenfoldError as error:
-        print(error, flush=True)
+        print(error, file=report, flush=True)
         sys.exit(1)
 
 

@@ -13,11 +13,6 @@ def no_ambient_token(monkeypatch):
 
 
 @pytest.fixture
-def store(tmp_path):
-    return tmp_path / "store"
-
-
-@pytest.fixture
 def version(store):
     return publish(store)
 

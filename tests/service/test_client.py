@@ -6,15 +6,16 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
 from grpc import StatusCode
 
-from eigenfold_core.errors import InputError, MissingError
+from eigenfold_core.errors import InputError, MissingError, ResourceError
 from eigenfold_service import connection
 from eigenfold_service.client import AsyncClient, Client, ServiceError
+from eigenfold_service.server import serving
 from service.harness import COMPONENTS, WIDTH, eventually, metric, points, publish
 
 
@@ -33,6 +34,9 @@ class BlockingAsyncClient:
 
     def project(self, *arguments):
         return self._runner.run(self._client.project(*arguments))
+
+    def reconstruct(self, *arguments):
+        return self._runner.run(self._client.reconstruct(*arguments))
 
     def stream(self, *arguments):
         results, run = self._client.stream(*arguments), self._runner.get_loop().run_until_complete
@@ -95,6 +99,32 @@ def test_input_past_the_limits_is_split_and_keeps_its_order(store, start, connec
     rows = points(6000, width=384)
     with connect(start(**limits).address) as client:
         version.check(client.project(rows), rows)
+
+
+@pytest.mark.parametrize("limits", [{"max_rows": 70}, {"max_message": "2KiB"}])
+def test_coordinates_past_the_limits_are_split_and_keep_their_order(version, start, connect, limits):
+    coordinates = points(200, width=COMPONENTS)
+    with connect(start(allow_reconstruct=True, **limits).address) as client:
+        np.testing.assert_allclose(client.reconstruct(coordinates), coordinates @ version.axes.T, atol=1e-6)
+
+
+def test_a_client_learns_the_lower_limits_of_a_restarted_server(store, version, connect):
+    rows = points(100)
+    with ExitStack() as first:
+        address = first.enter_context(serving(store, listen="0")).address
+        with connect(address) as client:
+            version.check(client.project(rows), rows)
+            first.close()
+            with serving(store, listen=address, max_rows=10):
+                with pytest.raises(ResourceError, match="at most 10"):
+                    client.project(rows)
+                version.check(client.project(rows), rows)
+
+
+def test_a_missing_token_is_answered_with_the_keyword_for_it(version, start, connect, monkeypatch):
+    monkeypatch.setenv("EIGENFOLD_TOKEN", "a" * 32)
+    with connect(start().address, token="") as client, pytest.raises(ServiceError, match="token="):
+        client.model()
 
 
 def test_a_swap_in_the_middle_of_a_large_input_does_not_mix_versions(

@@ -177,6 +177,13 @@ def test_processes_share_the_port_and_the_model_and_a_dead_one_is_replaced(store
         eventually(lambda: len(server.events("draining")) == 2)  # no orphan keeps the port
 
 
+@linux_only
+def test_a_library_that_prints_does_not_keep_processes_from_being_ready(store, version, monkeypatch):
+    monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")
+    with ServeCommand(store, "--processes", "2") as server, Client(server.ready().address) as client:
+        version.check(client.project(ROWS), ROWS)
+
+
 def test_it_starts_as_an_ordinary_user_who_can_write_nowhere(store, version):
     # In namespaces of its own: the installation, the home and the temporary folder become read-only.
     folders = {sys.prefix, str(ROOT), str(Path.home()), tempfile.gettempdir()}

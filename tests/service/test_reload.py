@@ -79,6 +79,13 @@ def test_a_damaged_version_is_passed_over_until_it_is_restored(store, version, s
     assert metric(server, "stale_processes") == 0
 
 
+def test_a_version_that_stays_missing_is_logged_once(store, version, server, caplog):
+    name = Store.new_name()
+    Store(store).update(lambda _: Pointer(history=[version.name, name], servable=[version.name, name]))
+    eventually(lambda: metric(server, "model_loads_total", outcome="failed") > 3)
+    assert caplog.messages.count("version failed to load") == 1
+
+
 def test_a_server_that_starts_on_a_damaged_version_serves_the_one_before(store, version, start):
     publish(store, seed=1, damaged=True)
     with Client(start().address) as client:

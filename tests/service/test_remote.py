@@ -1,5 +1,6 @@
 """A store on S3, played by a small server that shows a folder as a bucket."""
 
+import shutil
 import stat
 import sys
 import threading
@@ -158,3 +159,13 @@ def test_serving_outlasts_an_outage(bucket, store, version, start):
 def test_a_cache_folder_that_cannot_be_made_is_named(bucket, start, tmp_path):
     with pytest.raises(ResourceError, match="--cache-dir"):
         start(URL, cache_dir=tmp_path / "absent")
+
+
+def test_a_cache_folder_that_was_cleaned_away_is_not_blamed_on_the_version(
+    bucket, store, version, start, cache, caplog
+):
+    server = start(URL, cache_dir=cache)
+    shutil.rmtree(cache)
+    publish(store, seed=1)
+    eventually(lambda: metric(server, "stale_processes"))
+    assert "--cache-dir" in caplog.records[0].fields["cause"]
