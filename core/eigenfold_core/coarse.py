@@ -123,6 +123,7 @@ class CoarseProblem:
             bordered(known.stiffness, known.restricted_product, self._stiffness),
             bordered(known.gram, known.restricted, self._mass),
             self._width,
+            trusted=len(known.gram),
         )
         return Correction(
             values, coefficients[: len(known.gram)], directions @ coefficients[len(known.gram) :]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenfold_core.errors import InputError
-from eigenfold_core.result import Matrix, is_sparse
+from eigenfold_core.result import Matrix, dense
 
 LEAST_COVERAGE = 0.8
 
@@ -54,5 +54,5 @@ class Arrangement:
 
     def __call__(self, rows: Matrix) -> np.ndarray:
         arranged, known = np.tile(self.typical, (rows.shape[0], 1)), rows[:, self.sources]
-        arranged[:, self.targets] = known.toarray() if is_sparse(known) else known
+        arranged[:, self.targets] = dense(known)
         return arranged

@@ -55,7 +55,8 @@ def squares_between(rows: np.ndarray, centres: np.ndarray, form: int = EUCLIDEAN
     """Squared distances; euclidean ones to within rounding of the centres' spread."""
     squares = np.empty((len(rows), len(centres)), np.float32)
     if form == EUCLIDEAN:
-        all_squares(read_only(rows), read_only(centres), workspace(*centres.shape, rounded=False), squares)
+        work = workspace(len(centres), centres.shape[1], rounded=False)
+        all_squares(read_only(rows), read_only(centres), work, squares)
     else:
         exact_squares(read_only(rows), read_only(centres), form, squares)
     return squares

@@ -11,7 +11,7 @@ from eigenfold_core.errors import InputError
 from eigenfold_core.kernels import rows as kernels
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.metrics import UNIT_LENGTH, encode
-from eigenfold_core.result import Matrix, RowStatus, is_sparse
+from eigenfold_core.result import Matrix, RowStatus, dense, is_sparse
 from eigenfold_core.settings import Metric
 
 ARRAYS = ("shift", "scale", "standard", "front")  # as stored
@@ -123,7 +123,7 @@ class Preparation:
         return gradients if self.standard is None else gradients * self.standard[1]
 
     def _encoded(self, rows: Any) -> np.ndarray:
-        rows = rows.toarray() if is_sparse(rows) else rows
+        rows = dense(rows)
         if self.standard is not None:
             rows = (rows - self.standard[0]) * self.standard[1]
         return encode(rows, self.metric)

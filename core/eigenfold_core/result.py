@@ -58,6 +58,10 @@ def is_sparse(data: Any) -> bool:
     return type(data) is not np.ndarray and hasattr(data, "tocsr")
 
 
+def dense(rows: Matrix) -> np.ndarray:
+    return rows.toarray() if is_sparse(rows) else rows
+
+
 def as_matrix(data: Any) -> Matrix:
     """np.asarray, but for what it would misread: it drops a mask, and wraps a sparse matrix."""
     if type(data) is np.ndarray:

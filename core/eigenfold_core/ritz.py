@@ -17,14 +17,21 @@ def whitening(gram: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
     return scale[:, None] * vectors[:, is_kept] / np.sqrt(values[is_kept])
 
 
-def ritz_pairs(stiffness: np.ndarray, gram: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+def ritz_pairs(
+    stiffness: np.ndarray, gram: np.ndarray, most: int, trusted: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
     """The lowest `most` values and coefficients of stiffness c = θ gram c, fewer if the span is smaller.
 
-    The first basis vector is the constant, of unit length. It stays the first result, exactly.
+    The first basis vector is the constant, of unit length. It stays the first result, exactly. Where a later
+    vector all but repeats one of the first `trusted`, it is dropped and not averaged in: a difference too
+    small to resolve can still hold more energy than the eigenvalue.
     """
-    means = gram[0, 1:]
-    basis = whitening(gram[1:, 1:] - np.outer(means, means), np.diag(gram)[1:])
-    values, vectors = np.linalg.eigh(basis.T @ ((stiffness + stiffness.T)[1:, 1:] / 2) @ basis)
-    rest = basis @ vectors[:, : most - 1]
-    coefficients = np.block([[np.ones((1, 1)), -means[None] @ rest], [np.zeros((len(rest), 1)), rest]])
-    return np.concatenate([[0], values[: most - 1]]), coefficients
+    identity = np.eye(len(gram))
+    basis = identity[:, :1]
+    for part in (slice(1, trusted), slice(trusted, len(gram))):
+        if part.start < part.stop:
+            fresh = identity[:, part] - basis @ (basis.T @ gram[:, part])
+            basis = np.hstack([basis, fresh @ whitening(fresh.T @ gram @ fresh, np.diag(gram)[part])])
+    varying = basis[1:, 1:]  # the constant has no energy
+    values, vectors = np.linalg.eigh(varying.T @ ((stiffness + stiffness.T)[1:, 1:] / 2) @ varying)
+    return np.append(0, values[: most - 1]), np.hstack([basis[:, :1], basis[:, 1:] @ vectors[:, : most - 1]])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from eigenfold_core.errors import InputError
-from eigenfold_core.result import Matrix, Projection, is_sparse
+from eigenfold_core.result import Matrix, Projection, dense
 from eigenfold_service.v1 import embedder_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Embedder"].full_name
@@ -22,7 +22,7 @@ def wire_dtype(rows: np.ndarray) -> np.dtype:
 
 
 def pack_rows(rows: Matrix, names: list[str] | None = None) -> pb.Rows:
-    dtype, rows = wire_dtype(rows), rows.toarray() if is_sparse(rows) else rows
+    dtype, rows = wire_dtype(rows), dense(rows)
     return pb.Rows(
         values=rows.astype(dtype, copy=False).tobytes(),
         width=rows.shape[1],

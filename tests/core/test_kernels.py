@@ -49,8 +49,10 @@ def test_the_register_product_gives_squared_distances(queries, targets, features
         reference.noise(150, 17),
         reference.blobs([75, 75], 3, apart=1e4),
         np.float32(reference.lattice(15, 10)),
+        reference.noise(150, 901) * np.float32(np.geomspace(0.1, 10, 150)[:, None]),
+        reference.blobs([75, 75], 33, apart=300),
     ],
-    ids=["noise", "cancelling", "ties"],
+    ids=["noise", "cancelling", "ties", "graded", "coarsely rounded"],
 )
 def test_visiting_every_cell_is_an_exact_search_with_ties_by_id(rows, metric):
     found, distances = with_lists(rows, 6), cdist(rows, rows, metric)

@@ -9,7 +9,7 @@ import eigenfold
 import reference
 from eigenfold import RowStatus
 from eigenfold_core.errors import InputError
-from eigenfold_core.projectors import base
+from eigenfold_core.projectors import base, load_projector
 from eigenfold_workers.landmarks.index import _EXACT_UP_TO
 
 # a maker of n rows for a seed, n, settings
@@ -224,3 +224,26 @@ def test_rows_that_carry_a_vector_alone_stay_landmarks():
     model = eigenfold.fit(rows, n_components=6, landmarks=1500)
     assert model.report.landmarks <= 1500
     assert reference.relative_rms(model.project(rows[12_000:]).coordinates, model.embedding[12_000:]) < 0.05
+
+
+def test_a_subset_does_not_reach_across_gaps_that_the_graph_respects():
+    """Each group has more rows than neighbours, and fewer landmarks."""
+    centres = np.repeat(reference.noise(300, 8, seed=1), 40, axis=0)
+    rows = centres + reference.noise(12_000, 8) / 7
+    model = eigenfold.fit(rows, n_components=4, landmarks=1200)
+    error = reference.relative_rms(model.project(rows).coordinates, model.embedding)
+    assert error < 0.03
+
+
+def test_wide_landmarks_give_the_same_answers_with_their_codes_as_without():
+    rows, new = (reference.clusters(n, features=300, seed=n) for n in (5000, 500))
+    rows[:200] = rows[0] + (rows[:200] - rows[0]) / 1000  # closer together than a code can tell
+    new = np.vstack([new, rows[:50], 1e9 * new[:5]])
+    coded = load_projector(eigenfold.fit(rows, n_components=4)._version)
+    plain = {name: array for name, array in coded.arrays.items() if name != "codes"}
+    assert len(plain) < len(coded.arrays)
+    found, expected = coded.project(new), type(coded)(coded.record, plain, "euclidean").project(new)
+    is_same = (found.coordinates == expected.coordinates).all(axis=1)
+    assert is_same.mean() > 0.9 and np.isfinite(found.coordinates).all()
+    assert reference.relative_rms(found.coordinates[:-5], expected.coordinates[:-5]) < 0.005
+    assert np.mean(found.novelty == expected.novelty) > 0.98  # the two searches may miss different landmarks

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import eigenfold
-from reference import assert_solved, clusters, recall, relative_rms
+from reference import assert_solved, clusters, noise, recall, relative_rms
 from refit.helpers import SMALL, current, damage, files_of, moved, save, sheet
 
 N = 3000
@@ -52,6 +52,26 @@ def test_nothing_of_a_removed_row_is_left_after_a_prune(store, cli, landmarks):
     cli("prune", store, "--keep", 0)
     assert len(stored_rows()) >= 400
     assert not np.isin(removed, stored_rows()).any()
+
+
+def test_a_removed_row_that_was_a_centre_is_not_carried_over(store):
+    rows = np.random.default_rng(0).random((4000, 6), np.float32)
+    rows[7] += 1000
+
+    def farthest_centre(model):
+        return np.abs(model._version.array("graph/regions").read()).max()
+
+    before = farthest_centre(eigenfold.fit(rows, store, **SMALL))
+    assert farthest_centre(eigenfold.refit(store, np.delete(rows, 7, axis=0), promote=True)) < before / 100
+
+
+@pytest.mark.parametrize("before", [1, 0.9])
+def test_a_recall_of_one_is_exact_after_a_refit(store, before):
+    pool = noise(12_240, 16)
+    eigenfold.fit(pool[:12_000], store, recall=before, n_components=2)
+    exact = eigenfold.fit(pool[240:], recall=1, n_components=2).neighbors()[1]
+    again = eigenfold.fit(pool[240:], store, recall=1, n_components=2, promote=True)
+    np.testing.assert_array_equal(again.neighbors()[1], exact)
 
 
 def test_unchanged_input_changes_nothing(store, tmp_path, cli):

@@ -1,6 +1,6 @@
 """A version being written. Tasks write its chunks; nobody sees it until its manifest is there."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -76,10 +76,9 @@ class Draft:
         """A single-chunk array. It was just written, so it is not checked."""
         return StoredArray(self.location / name, self.arrays[name]).read_chunk(0, verify=False)
 
-    def read(self, prefix: str) -> dict[str, np.ndarray]:
-        return {
-            name.removeprefix(prefix): self.array(name) for name in self.arrays if name.startswith(prefix)
-        }
+    def read(self, prefix: str, only: Container[str] | None = None) -> dict[str, np.ndarray]:
+        names = (name.removeprefix(prefix) for name in self.arrays if name.startswith(prefix))
+        return {name: self.array(prefix + name) for name in names if only is None or name in only}
 
 
 def _copy_chunk(array: StoredArray, column: Column, chunk: int) -> str:

@@ -138,10 +138,7 @@ def _quality(job: Job, fitted: Fitted, alignment: Alignment, totals: Totals) -> 
     if metric == "precomputed":
         return None
     some = slice(min(quality.SAMPLE, max(256, _JUDGED_VALUES // scan.sample.shape[1])))
-    stored = {
-        name: job.draft.array(PROJECTOR + name) for name in ARRAYS if PROJECTOR + name in job.draft.arrays
-    }
-    rows = Preparation.stored(stored, metric)(scan.sample[some])[0]
+    rows = Preparation.stored(job.draft.read(PROJECTOR, ARRAYS), metric)(scan.sample[some])[0]
     coordinates = fitted.vectors.take("vectors", scan.sample_rows[some]) * fitted.factors @ alignment.rotation
     localised = quality.localised(totals.squares, totals.fourths, scan.slabs.source.n_rows)
     return quality.judge(rows, coordinates, form_of(metric), localised)

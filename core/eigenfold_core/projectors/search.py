@@ -15,7 +15,7 @@ from eigenfold_core.settings import Metric
 _NONE_LEFT_OUT = np.empty(0, np.int64)
 _NO_NODES, _NO_SHARES = np.empty((0, 0), np.int64), np.empty((0, 0), np.float64)
 _NO_KEYS = np.empty((0, 0), np.uint64)
-_NO_CODES = {"codes": np.empty((0, 0), np.uint8), "grid": np.empty(0, np.float32)}
+_NO_CODES: dict[str, np.ndarray] = {"codes": np.empty((0, 0), np.uint8), "grid": np.empty(0, np.float32)}
 
 
 class Averages(NamedTuple):

@@ -88,7 +88,7 @@ def _request(block: int, wanted: Table, ids: str, source: Table, requests: Table
 def _reply(block: int, asked: Inbox, source: Table, column: str, replies: Table) -> np.ndarray:
     rows = asked.collect("rows") - source.starts[block]
     replies.put(block, values=source.get(block, column).take(rows, axis=0))
-    return np.concatenate([[0], np.cumsum(asked.sizes)])
+    return starts_of(asked.sizes)
 
 
 def _arrange(block: int, answered: Inbox, requests: Table, column: str, out: Table) -> None:

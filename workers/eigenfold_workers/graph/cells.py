@@ -24,6 +24,7 @@ from eigenfold_workers.inputs.scan import Scan, Slabs
 MAX_REGIONS = 4096
 _CELL_ROWS = 256
 _CENTRES_VALUES = 1 << 25  # all cells' centres together; past this, cells grow
+_FEW_ROWS = 16  # of the sample
 _SMALLEST_BLOCK = 4096  # below this, a second task costs more than it saves
 
 
@@ -77,7 +78,7 @@ def build_nodes(
     scratch, slabs = runner.scratch, scan.slabs
     n_features = prepare.width
     layout = scratch.table("layout", durable=True)
-    regions = previous.array("regions") if previous else _choose_regions(scan, prepare, seed)
+    regions = _kept_regions(previous, scan, prepare) if previous else _choose_regions(scan, prepare, seed)
     layout.put(0, regions=regions)
 
     mail = scratch.table("rows")
@@ -127,6 +128,19 @@ def _choose_regions(scan: Scan, prepare: Preparation, seed: int) -> np.ndarray:
     centres = grouping.k_means(sample, count)
     centres, sizes = grouping.means_by_label(sample, nearest_centre(sample, centres))
     return centres[grouping.bisection_order(centres, sizes)]
+
+
+def _kept_regions(previous: PreviousGraph, scan: Scan, prepare: Preparation) -> np.ndarray:
+    """A centre of few rows could give away one that was erased, so those are taken from today's rows."""
+    centres, sample = np.array(previous.array("regions")), prepare(scan.sample)[0]
+    labels = nearest_centre(sample, centres)
+    sizes = np.bincount(labels, minlength=len(centres))
+    is_renewed = sizes[labels] <= min(_FEW_ROWS, sizes.mean() / 4)
+    centres[sizes == 0] = sample[np.arange(np.sum(sizes == 0)) % len(sample)]
+    centres[np.unique(labels[is_renewed])] = grouping.means_by_label(sample[is_renewed], labels[is_renewed])[
+        0
+    ]
+    return centres
 
 
 def _post_rows(

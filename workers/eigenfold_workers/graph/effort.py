@@ -42,7 +42,14 @@ class Effort:
 
 
 def choose_effort(
-    truth: Truth, nodes: Table, radii: Table, cells: Cells, k: int, recall: float, mutual: bool
+    truth: Truth,
+    nodes: Table,
+    radii: Table,
+    cells: Cells,
+    k: int,
+    recall: float,
+    mutual: bool,
+    may_refine: bool,
 ) -> Effort:
     """`mutual` says whether both rows of a pair will probe, or only the sampled one."""
     ranks = np.unique(np.linspace(0, k - 1, _PAIRS_USED).round().astype(int))
@@ -77,7 +84,7 @@ def choose_effort(
 
     misses = (1 - recall) * _MISSES_AIMED_AT
     reach, before_refining = reach_for(0.9 * misses), reach_for(_REFINEMENT_GAIN * misses)
-    if compared(before_refining) + _REFINEMENT_COST * k * k < compared(reach):
+    if may_refine and compared(before_refining) + _REFINEMENT_COST * k * k < compared(reach):
         reach = before_refining
     while reach < 1 and compared(1.25 * reach) <= min(_ALWAYS_COMPARED / rows.shape[1], 4096):
         reach = max(1.25 * reach, 0.05)

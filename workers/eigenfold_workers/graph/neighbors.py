@@ -17,7 +17,7 @@ from eigenfold_workers.graph.compare import Rows, compare, merged
 from eigenfold_workers.graph.effort import Effort, choose_effort
 from eigenfold_workers.graph.previous import PreviousGraph
 from eigenfold_workers.graph.probing import Probing
-from eigenfold_workers.graph.refine import refine
+from eigenfold_workers.graph.refine import is_affordable, refine
 from eigenfold_workers.graph.truth import Truth
 
 _EXACT_WORK = 3e9  # pairs times features below which comparing all rows is as quick as tuning
@@ -73,7 +73,9 @@ def build_graph(
     layout, started, lists, radii = (nodes.table.like(name) for name in ("layout", "lists", "lists", "radii"))
     cells.write(layout)
     runner.map(_start_lists, blocks, nodes=nodes, width=extent.width, previous=previous, out=started)
-    if previous and extent.width <= previous.width:
+    is_exact = settings.recall == 1 or len(nodes) ** 2 * (nodes.n_features + 32) < _EXACT_WORK
+    may_refine = not is_exact and is_affordable(nodes.table)
+    if may_refine and previous and extent.width <= previous.width:
         started = refine(runner, nodes.table, started, form, gaps_only=True)
     shared = {"nodes": nodes.table, "layout": layout, "form": form, "started": started}
     active = sum(runner.map(_search_own_cells, blocks, lists=lists, radii=radii, **shared)) / len(nodes)
@@ -85,10 +87,10 @@ def build_graph(
             previous.version.name,
         )
 
-    if settings.recall == 1 or len(nodes) ** 2 * (nodes.n_features + 32) < _EXACT_WORK:
+    if is_exact:
         effort = Effort.exhaustive(len(cells.centres), len(blocks))
     else:
-        effort = choose_effort(truth, nodes.table, radii, cells, k, settings.recall, mutual=active == 1)
+        effort = choose_effort(truth, nodes.table, radii, cells, k, settings.recall, active == 1, may_refine)
 
     def measure() -> tuple[float, bool]:
         recall, error = truth.recall(lists.take("lists", truth.nodes), k)
@@ -100,7 +102,7 @@ def build_graph(
             builder = _builder(settings, attempt, runner)
             lists = Probing(nodes.table, radii, layout, effort, builder).run(runner, lists, active)
         recall, is_enough = measure()
-        for _ in range(0 if is_enough else 2):
+        for _ in range(2 if may_refine and not is_enough else 0):
             lists = refine(runner, nodes.table, lists, form)
             recall, is_enough = measure()
             if is_enough:
@@ -119,10 +121,9 @@ def build_graph(
         if active < 1:  # what was reused has worn too thin, so now every row probes
             worn, radii, active = radii, radii.like("radii"), 1
             runner.map(_activate, blocks, radii=worn, out=radii)
-    raise ConvergenceError(
-        f"the neighbour search reached a recall of {recall:.3f}, not {settings.recall}; "
-        "lower recall, or set it to 1 for an exact search"
-    )
+            worn.drop()
+    found = "left some rows short of neighbours" if is_enough else f"reached a recall of only {recall:.3f}"
+    raise ConvergenceError(f"the neighbour search {found}; lower recall, or set it to 1 for an exact search")
 
 
 def _builder(settings: ModelSettings, attempt: int, runner: Runner) -> Builder:

@@ -103,7 +103,7 @@ class Probing:
             if not len(some):
                 continue
             gap_squares = squares_between(centres[some], centres)
-            gap_squares[np.arange(len(some)), some] = -1  # a cell comes first in its own shortlist
+            gap_squares[np.arange(len(some)), some] = -np.inf  # a cell comes first in its own shortlist
             near = np.ascontiguousarray(np.argpartition(gap_squares, length - 1, axis=1)[:, :length])
             near = np.take_along_axis(near, np.argsort(np.take_along_axis(gap_squares, near, 1), axis=1), 1)
             gaps = 2 * np.sqrt(np.maximum(np.take_along_axis(gap_squares, near, 1), 1e-30))

@@ -13,6 +13,12 @@ from eigenfold_workers.execution.scratch import Table
 _FOLLOWED = 24  # of each neighbour's own neighbours
 _THROUGH_FOR_GAPS = 4
 _BYTES_PER_PAIR = 48
+_MOST_FETCHED_BLOCKS = 8
+
+
+def is_affordable(nodes: Table) -> bool:
+    """Each block reads rows of all others, which from an object store means fetching them whole."""
+    return nodes.scratch.is_mapped or len(nodes.blocks) <= _MOST_FETCHED_BLOCKS
 
 
 def refine(runner: Runner, nodes: Table, lists: Table, form: int, gaps_only: bool = False) -> Table:

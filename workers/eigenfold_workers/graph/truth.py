@@ -25,13 +25,14 @@ class Truth:
         )
         queries = runner.scratch.table("sample")
         queries.put(0, rows=nodes.table.take("rows", sample), nodes=sample)
-        found = runner.map(
-            _search_block, nodes.table.blocks, nodes=nodes, queries=queries, width=width, form=form
+        found, best = nodes.table.like("found"), empty_lists(len(sample), width)
+        runner.map(
+            _search_block, found.blocks, nodes=nodes, queries=queries, width=width, form=form, out=found
         )
+        for block in found.blocks:
+            best = np.sort(np.hstack([best, found.get(block, "lists")]), axis=1)[:, :width]
         queries.drop()
-        best = found[0]
-        for lists in found[1:]:
-            best = np.sort(np.hstack([best, lists]), axis=1)[:, :width]
+        found.drop()
         return cls(sample, best)
 
     @property
@@ -44,10 +45,10 @@ class Truth:
         return float(found.mean()), float(found.std() / np.sqrt(len(found)))
 
 
-def _search_block(block: int, nodes: Nodes, queries: Table, width: int, form: int) -> np.ndarray:
+def _search_block(block: int, nodes: Nodes, queries: Table, width: int, form: int, out: Table) -> None:
     ids, cells = np.array(queries.get(0, "nodes")), nodes.cells()
     sample = Rows(queries.get(0, "rows"), ids, empty_lists(len(ids), width))
     mine = cells.within(*nodes.table.span(block))
     hosts = Rows.of_block(nodes.table, block, sample.lists[:0])
     compare_with_all(sample, hosts, cells.starts[mine.start : mine.stop + 1], form)
-    return sample.lists
+    out.put(block, lists=sample.lists)

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from eigenfold_core.grouping import distinct
 from eigenfold_core.manifest import Link, Piece
+from eigenfold_workers.execution.mail import inboxes
 from eigenfold_workers.execution.runner import Runner, log
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.adjacency import LINK_WEIGHT, Adjacency, EdgeRule, build_adjacency
@@ -66,8 +67,8 @@ def build_walk(
     )
     mass, leaked, exported = zip(*found, strict=True)
     if not runner.scratch.is_mapped:
-        for block in table.blocks:
-            table.put(block, inbox=np.stack(exported)[:, block : block + 2])
+        for block, inbox in enumerate(inboxes(table, exported)):
+            table.put(block, inbox=inbox.starts)
 
     def listed(part: slice) -> list[Piece]:
         pairs = zip(pieces.sizes[part][:_LISTED], pieces.first_rows[part], strict=False)

@@ -13,7 +13,7 @@ from eigenfold_core.errors import InputError
 from eigenfold_core.grouping import hash_rows, scramble
 from eigenfold_core.kernels.rows import FARTHEST
 from eigenfold_core.preparation import Preparation, as_floats
-from eigenfold_core.result import Matrix, is_sparse
+from eigenfold_core.result import Matrix, dense, is_sparse
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.inputs.sources import MemorySource, Source, Tiles
@@ -131,10 +131,10 @@ def _inspect(slab: int, slabs: Slabs, below: int, zeros: bool, copy: Tiles | Non
     values = rows.data if is_sparse(rows) else rows
     not_finite = zero = np.empty(0, np.int64)
     if not (np.isfinite(values.min(initial=0)) and np.isfinite(values.max(initial=0))):
-        not_finite = np.flatnonzero(~np.isfinite(rows.toarray() if is_sparse(rows) else rows).all(axis=1))
+        not_finite = np.flatnonzero(~np.isfinite(dense(rows)).all(axis=1))
     if zeros:
         zero = np.flatnonzero(rows.count_nonzero(axis=1) == 0 if is_sparse(rows) else ~rows.any(axis=1))
-    sample = rows[low].toarray() if is_sparse(rows) else rows[low]
+    sample = dense(rows[low])
     return _Findings(
         _digest(hashes, first),
         first + not_finite[:1000],

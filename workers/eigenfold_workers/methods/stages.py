@@ -60,7 +60,7 @@ def graph_needs(n_rows: int, n_features: int, settings: ModelSettings, solving: 
 
 def check_enough(count: int, what: str, settings: ModelSettings) -> None:
     if what != "rows":
-        check_spread(count - 1)
+        check_spread(count - 1)  # a single distinct row has none
     for name in ("n_neighbors", "n_components"):
         if count <= getattr(settings, name):
             remedy = f"use more rows, or {name} of at most {count - 1}" if count > 2 else "use more rows"
@@ -192,6 +192,8 @@ def _reusable_graph(job: Job) -> PreviousGraph | None:
         return None
     manifest, deciding = job.previous.manifest, {*SPACE, "knn"}
     if manifest.settings.model_dump(include=deciding) != job.settings.model_dump(include=deciding):
+        return None
+    if job.settings.recall == 1 > manifest.settings.recall:  # no sample can show that it is exact
         return None
     regions = manifest.arrays[GRAPH + "regions"].shape
     # Regions are kept from fit to fit, until the data has outgrown them.

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from eigenfold_core.coarse import CoarseProblem, Correction
-from eigenfold_core.convergence import Estimate, estimate
+from eigenfold_core.convergence import CLUSTER, Estimate, estimate
 from eigenfold_core.errors import ConvergenceError, InputError
 from eigenfold_core.kernels.product import LANES
 from eigenfold_core.ritz import ritz_pairs
@@ -69,7 +69,7 @@ def solve(
     if size <= max(_DIRECT_UP_TO, 4 * width):
         out = walk.table.like("vectors", durable=True)
         gaps, residuals = runner.one(solve_directly, count, operator=operator, out=out)
-        errors = residuals / (0.05 * np.maximum(gaps, 1e-12))
+        errors = residuals / (CLUSTER * np.maximum(gaps, 1e-12))
         return Eigenpairs(
             vectors=out, gaps=gaps, residuals=residuals, errors=errors, solver="direct", passes=0
         )
