@@ -33,9 +33,20 @@ def exact_neighbors(queries: np.ndarray, data: np.ndarray, k: int) -> tuple[np.n
     return np.take_along_axis(heap.I, order, 1), np.take_along_axis(distances, order, 1)
 
 
+def _sample(count: int) -> np.ndarray:
+    """2,000 rows that no contender chose."""
+    return np.sort(np.random.default_rng(1234).choice(count, 2000, replace=False))
+
+
+def recall_of(data: np.ndarray, indices: np.ndarray) -> float:
+    """Of neighbours whose distances are on another scale."""
+    sample, distances = _sample(len(data)), np.empty(indices.shape)
+    distances[sample] = np.linalg.norm(data[indices[sample]] - np.float64(data[sample, None]), axis=2)
+    return recall(data, distances)
+
+
 def recall(data: np.ndarray, distances: np.ndarray) -> float:
-    """On 2,000 rows that no contender chose."""
-    sample = np.sort(np.random.default_rng(1234).choice(data.shape[0], 2000, replace=False))
+    sample = _sample(data.shape[0])
     true = exact_neighbors(data[sample], data, distances.shape[1])[1]
     return float(np.mean(np.asarray(distances[sample]) <= true[:, -1:] * (1 + 1e-5)))
 

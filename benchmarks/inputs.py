@@ -13,6 +13,8 @@ import numpy as np
 import zarr
 from scipy import ndimage, sparse
 
+from benchmarks.sentences import embedded_definitions
+
 DATA = Path(os.environ.get("EIGENFOLD_BENCH_DATA", Path(__file__).parent / "data"))
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 HELD_OUT = 10_000
@@ -85,6 +87,7 @@ MAKERS = {
     "fashion": _fashion,
     "shifted": _shifted,
     "roll": _roll,
+    "sentences": lambda: embedded_definitions(HELD_OUT, 100_000),
     "turned-1m": lambda: _turned(1_000_000),
     "turned-10m": lambda: _turned(10_000_000),
     "turned-27gb": lambda: _turned(26_000_000, dtype=np.float64),

@@ -3,6 +3,7 @@
 import argparse
 import tempfile
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,22 @@ from pynndescent import NNDescent
 from scipy import sparse
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
 
 import eigenfold
-from benchmarks import peer
+from benchmarks import accuracy, peer
 from benchmarks.inputs import DATA, path_of, sparse_counts
-from benchmarks.measure import best_of, print_header, print_machine, print_row
+from benchmarks.measure import print_header, print_machine, print_row
 
 _EXACT_UP_TO = 10_000  # rows, for which the peer is quicker without an index
+_RECALL = 0.98
+_BREADTHS = (1, 1.25, 1.5, 2, 2.5, 3, 4)  # of pynndescent's lists, relative to the neighbours wanted
+
+
+def sentences(count: int) -> np.ndarray:
+    """There are only 100,000; for more, other rows stand in."""
+    rows = zarr.open_array(path_of("sentences"), mode="r")
+    return rows[:count] if count <= rows.shape[0] else turned(count)
 
 
 def turned(count: int) -> np.ndarray:
@@ -46,7 +56,7 @@ def in_tiny_chunks(count: int) -> zarr.Array:
 
 
 CASES: dict[str, tuple[Callable[[int], Any], dict[str, Any]]] = {
-    "cosine": (turned, {"metric": "cosine"}),
+    "sentences, cosine": (sentences, {"metric": "cosine"}),
     "sparse counts, pca 50": (lambda count: sparse_counts(count, each=200), {"pca": 50}),
     "uneven clusters": (uneven_clusters, {}),
     "30% copies": (with_copies, {}),
@@ -57,20 +67,39 @@ CASES: dict[str, tuple[Callable[[int], Any], dict[str, Any]]] = {
 }
 
 
+def peers_graph(rows: np.ndarray, metric: str, k: int, breadth: float) -> tuple[np.ndarray, np.ndarray]:
+    if len(rows) <= _EXACT_UP_TO:
+        return NearestNeighbors(n_neighbors=k, metric=metric).fit(rows).kneighbors()[::-1]
+    graph = NNDescent(rows, metric, n_neighbors=round(breadth * (k + 1)), random_state=0).neighbor_graph
+    return graph[0][:, 1 : k + 1], graph[1][:, 1 : k + 1]
+
+
 def by_peer(
     data: Any, metric: str = "euclidean", pca: int = 0, n_components: int = 16, n_neighbors: int = 15
-) -> None:
-    """In memory, and it stores nothing."""
+) -> tuple[float, float]:
+    """Seconds and recall, in memory and storing nothing. Only the search that reaches the recall is timed."""
+    started = perf_counter()
     rows = PCA(pca, svd_solver="arpack").fit_transform(data) if pca else data[:]
-    if len(rows) <= _EXACT_UP_TO:
-        distances, indices = NearestNeighbors(n_neighbors=n_neighbors, metric=metric).fit(rows).kneighbors()
-    else:
-        graph = NNDescent(rows, metric, n_neighbors=n_neighbors + 1, random_state=0).neighbor_graph
-        indices, distances = (part[:, 1:] for part in graph)
-    distances = np.sqrt(np.abs(distances)) if metric == "cosine" else distances
+    preparing = perf_counter() - started
+    compared = normalize(rows) if metric == "cosine" else rows
+    for breadth in _BREADTHS:
+        started = perf_counter()
+        indices, distances = peers_graph(rows, metric, n_neighbors, breadth)
+        searching = perf_counter() - started
+        distances = np.sqrt(2 * np.abs(distances)) if metric == "cosine" else distances
+        if (recall := accuracy.recall_of(compared, indices)) >= _RECALL:
+            break
+    started = perf_counter()
     weights = peer.kernel(indices.astype(np.int32), np.maximum(distances, 1e-6))
     order = sparse.csgraph.reverse_cuthill_mckee(weights, symmetric_mode=True)
     peer.by_eigsh(weights[order][:, order], n_components, 1e-4)
+    return preparing + searching + perf_counter() - started, recall
+
+
+def by_us(data: Any, **settings: Any) -> tuple[float, float]:
+    started = perf_counter()
+    recall = eigenfold.fit(data, **settings).report.recall
+    return perf_counter() - started, recall
 
 
 def main() -> None:
@@ -79,16 +108,19 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     options = parser.parse_args()
     print_machine("pynndescent", "scipy")
-    print_header(("input", "rows", "peer", "eigenfold", "speed"))
+    print_header(("input", "rows", "peer", "eigenfold", "speed", "their recall", "ours"))
     with tempfile.TemporaryDirectory(dir=DATA) as tempfile.tempdir:
         for name in options.only:
             make, settings = CASES[name]
-            for run in (by_peer, eigenfold.fit):
+            for run in (by_peer, by_us):
                 run(make(_EXACT_UP_TO + 2000), **settings)
             for count in options.rows:
                 data, repeats = make(count), 3 if count <= _EXACT_UP_TO else 1
-                theirs, ours = (best_of(repeats, run, data, **settings) for run in (by_peer, eigenfold.fit))
-                print_row(name, f"{count:,}", f"{theirs:.2f} s", f"{ours:.2f} s", f"{theirs / ours:.1f}x")
+                theirs, ours = (
+                    min(run(data, **settings) for _ in range(repeats)) for run in (by_peer, by_us)
+                )
+                seconds = f"{theirs[0]:.2f} s", f"{ours[0]:.2f} s", f"{theirs[0] / ours[0]:.1f}x"
+                print_row(name, f"{count:,}", *seconds, f"{theirs[1]:.3f}", f"{ours[1]:.3f}")
 
 
 if __name__ == "__main__":

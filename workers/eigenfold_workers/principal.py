@@ -13,16 +13,14 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from eigenfold_core.convergence import CLUSTER
-from eigenfold_core.errors import ConvergenceError
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.product import LANES
 from eigenfold_core.kernels.scatter import scatter_times
 from eigenfold_core.kernels.tiles import aligned_empty
+from eigenfold_core.krylov import BLOCKS, largest_by_krylov
 from eigenfold_core.preparation import Preparation
 from eigenfold_core.result import Matrix, is_sparse
-from eigenfold_core.ritz import whitening
-from eigenfold_workers.execution.runner import Runner, log
+from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.inputs.scan import Slabs
 from eigenfold_workers.inputs.sources import Tiles
@@ -32,10 +30,7 @@ NEGLIGIBLE = 1e-12  # of the largest variance: below this it is float32 rounding
 _NARROW = 2048  # features
 _GRADED = 1e-8  # a ratio of features' variances
 _GUARDS = 12
-_BLOCKS = 6  # of the Krylov basis, before it restarts from its best vectors
-_MOST_PASSES = 200
 _ROWS_IN_FLOAT32 = 4096
-_ROUNDING = 1e-6  # of a residual, relative to the largest variance
 
 
 @dataclass(frozen=True)
@@ -55,7 +50,7 @@ class Principal:
 
 
 def bytes_needed(n_features: int, count: int) -> int:
-    return 40 * n_features**2 if n_features <= _NARROW else 32 * n_features * _BLOCKS * (count + _GUARDS)
+    return 40 * n_features**2 if n_features <= _NARROW else 32 * n_features * BLOCKS * (count + _GUARDS)
 
 
 def core_seconds(n_rows: int, n_features: int, count: int) -> float:
@@ -88,8 +83,11 @@ def principal_axes(
     centred = replace(prepare, shift=prepare.shift + mean / prepare.scale)
     if prepare.width > _NARROW:
         times_covariance = partial(_times_covariance, runner, slabs, centred)
-        start = np.random.default_rng(seed).normal(size=(prepare.width, count + _GUARDS))
-        variances, axes, residuals, passes = _krylov(times_covariance, start, count, count - spare, tolerance)
+        start = np.random.default_rng(seed).normal(size=(count + _GUARDS, prepare.width))
+        variances, rows, residuals, passes = largest_by_krylov(
+            times_covariance, start, count, count - spare, tolerance
+        )
+        axes = np.ascontiguousarray(rows.T)
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(count)])  # scikit-learn's signs
     return Principal(centred, variances, axes, total, residuals, passes)
 
@@ -199,14 +197,14 @@ def _scatter_times(group: int, numbers: np.ndarray, slabs: Slabs, prepare: Prepa
 
 
 def _times_covariance(runner: Runner, slabs: Slabs, centred: Preparation, block: np.ndarray) -> np.ndarray:
-    work, groups, count = runner.scratch.table("products"), _groups(runner, slabs), block.shape[1]
-    padded = aligned_empty((len(block), -(-count // LANES) * LANES), np.float32)
-    padded[:, :count], padded[:, count:] = block, 0
+    work, groups, count = runner.scratch.table("products"), _groups(runner, slabs), len(block)
+    padded = aligned_empty((block.shape[1], -(-count // LANES) * LANES), np.float32)
+    padded[:, :count], padded[:, count:] = block.T, 0
     work.put(0, vectors=padded)
     runner.map(_scatter_times, range(len(groups)), groups, slabs=slabs, prepare=centred, work=work)
     product = sum(work.get(group, "product")[:, :count] for group in range(len(groups)))
     work.drop()
-    return np.divide(product, slabs.source.n_rows - 1)
+    return np.divide(product, slabs.source.n_rows - 1).T
 
 
 def _groups(runner: Runner, slabs: Slabs) -> list[np.ndarray]:
@@ -227,38 +225,3 @@ def _largest_eigenpairs(covariance: np.ndarray, count: int) -> tuple[np.ndarray,
         subset_by_index=None if is_graded else (size - count, size - 1),
     )
     return values[::-1][:count], vectors[:, ::-1][np.argsort(order), :count]
-
-
-def _krylov(
-    apply: Callable[[np.ndarray], np.ndarray], fresh: np.ndarray, count: int, wanted: int, tolerance: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """Values, vectors, residuals and passes. Each step adds the residuals that are still too large."""
-    width, size = fresh.shape[1], 0
-    basis, products = (np.empty((len(fresh), _BLOCKS * width), order="F") for _ in range(2))
-    reduced = np.zeros((_BLOCKS * width,) * 2)  # its upper triangle
-    for passes in range(1, _MOST_PASSES + 1):
-        for _ in range(2):
-            fresh = fresh - basis[:, :size] @ (basis[:, :size].T @ fresh)
-            fresh = fresh @ whitening(fresh.T @ fresh)
-        added, size = slice(size, size + fresh.shape[1]), size + fresh.shape[1]
-        basis[:, added], products[:, added] = fresh, apply(fresh)
-        reduced[:size, added] = basis[:, :size].T @ products[:, added]
-        values, rotation = (part[..., ::-1].copy() for part in np.linalg.eigh(reduced[:size, :size], "U"))
-        if size > (_BLOCKS - 1) * width:
-            for columns in (basis, products):
-                columns[:, : 2 * width] = columns[:, :size] @ rotation[:, : 2 * width]
-            size, rotation = 2 * width, np.eye(2 * width)
-            reduced[:size, :size] = np.diag(values[:size])
-        values, rotation = values[:width], rotation[:, :width]
-        vectors = basis[:, :size] @ rotation
-        fresh = products[:, :size] @ rotation - vectors * values
-        residuals = np.linalg.norm(fresh, axis=0)
-        allowed = np.maximum(
-            tolerance * np.maximum(CLUSTER * values, values - values[-1]), _ROUNDING * values[0]
-        )
-        is_open = residuals > allowed
-        log.info("pass %d: %d of %d axes found", passes, np.sum(~is_open[:wanted]), wanted)
-        if not is_open[:wanted].any():
-            return values[:count], vectors[:, :count], residuals[:count], passes
-        fresh = fresh[:, is_open]
-    raise ConvergenceError(f"the principal axes had not settled after {_MOST_PASSES} passes; raise tolerance")

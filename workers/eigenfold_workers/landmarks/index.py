@@ -121,7 +121,7 @@ def _tune_search(
     k, count = record.n_neighbors, len(chosen.nodes)
 
     def leave_out(sample: np.ndarray, recorded: int = 0) -> Averages:
-        parts = np.array_split(sample, min(readers(runner, draft), 1 + len(sample) * count // 2_000_000))
+        parts = np.array_split(sample, min(readers(runner, draft), 1 + len(sample) * count // 500_000))
         found = runner.map(
             _leave_out, parts, draft=draft, record=record, metric=settings.metric, recorded=recorded
         )
