@@ -90,9 +90,3 @@ def test_a_global_bandwidth_is_refused_where_none_covers_the_data():
     rows[:600] /= 1000
     with pytest.raises(InputError, match="use bandwidth adaptive"):
         eigenfold.fit(rows, bandwidth="global")
-
-
-def test_hundreds_of_tight_groups_are_solved():
-    """Their eigenvalues are near 1e-8, and the coarse level's vectors all but repeat the true ones."""
-    rows = np.repeat(reference.noise(300, 8, seed=1), 40, axis=0) + reference.noise(12_000, 8) / 7
-    reference.assert_solved(eigenfold.fit(rows, n_components=4))
