@@ -12,6 +12,7 @@ import eigenfold
 from benchmarks import accuracy, peer
 from benchmarks.inputs import DATA, path_of
 from benchmarks.measure import in_own_process, print_header, print_machine, print_row, timed
+from eigenfold_core.errors import ResourceError
 
 # For each input the quicker of the peer's two solvers, at the least effort that is accurate to 1%.
 PEERS = {"fashion": ("eigsh", 1e-4), "shifted": ("eigsh", 1e-4), "roll": ("lobpcg", 10)}
@@ -39,7 +40,7 @@ def run_scanpy(source: str) -> float:
     return timed(peer.by_scanpy, source)
 
 
-def compare(name: str, folder: Path, repeats: int, budget: str, scanpy: str | None) -> None:
+def compare(name: str, folder: Path, repeats: int, scanpy: str | None) -> None:
     source = path_of(name)
     theirs = in_own_process(run_peer, source, folder / "peer", repeats, *PEERS[name])
     data, peer_seconds = zarr.open_array(source, mode="r")[:], sum(theirs.result.values())
@@ -54,10 +55,15 @@ def compare(name: str, folder: Path, repeats: int, budget: str, scanpy: str | No
             name, who, *speed, f"{accuracy.recall(data, distances):.4f}", f"{values:.3%}", f"{vectors:.2%}"
         )
 
-    runs = {
-        who: (in_own_process(run_ours, source, folder / who, repeats, settings), eigenfold.load(folder / who))
-        for who, settings in {"eigenfold": {}, f"eigenfold in {budget}": {"memory": budget}}.items()
-    }
+    half, runs = f"{theirs.peak_bytes // 2_000_000}MB", {}
+    for who, settings in {"eigenfold": {}, f"eigenfold in {half}": {"memory": half}}.items():
+        try:
+            eigenfold.plan(source, **settings)
+        except ResourceError as refusal:
+            print(f"{who}: {refusal}")
+            continue
+        run = in_own_process(run_ours, source, folder / who, repeats, settings)
+        runs[who] = run, eigenfold.load(folder / who)
     if scanpy:
         run = in_own_process(run_scanpy, source, python=scanpy)
         print_row(
@@ -84,7 +90,6 @@ def main() -> None:
     parser.add_argument(
         "--repeats", type=int, default=1, help="timed runs of each contender; the best counts"
     )
-    parser.add_argument("--budget", default="1GB", help="the memory of a further, tight run of ours")
     parser.add_argument("--scanpy", metavar="PYTHON", help="also time scanpy 1.13, in this interpreter")
     options = parser.parse_args()
     print_machine("numba", "pynndescent", "scipy", "pyamg")
@@ -94,7 +99,7 @@ def main() -> None:
     for name in options.inputs:
         path_of(name)
         with tempfile.TemporaryDirectory(dir=DATA) as folder:
-            compare(name, Path(folder), options.repeats, options.budget, options.scanpy)
+            compare(name, Path(folder), options.repeats, options.scanpy)
 
 
 if __name__ == "__main__":

@@ -90,7 +90,7 @@ MAKERS = {
     "sentences": lambda: embedded_definitions(HELD_OUT, 100_000),
     "turned-1m": lambda: _turned(1_000_000),
     "turned-10m": lambda: _turned(10_000_000),
-    "turned-27gb": lambda: _turned(26_000_000, dtype=np.float64),
+    "turned-27gb": lambda: _turned(13_000_000, 256, np.float64),
 }
 
 

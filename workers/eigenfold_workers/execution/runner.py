@@ -16,6 +16,7 @@ from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.execution.scratch import Scratch
 
 Result = TypeVar("Result")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 log = logging.getLogger("eigenfold")
 
 
@@ -53,6 +54,8 @@ class ThreadRunner(Runner):
         super().__init__(budget, scratch)
         self._pool = ThreadPoolExecutor(budget.slots, "eigenfold")
         self._limits = blas().limit(limits=1)  # the tasks are the parallelism
+        if budget.is_tight:
+            release_free_memory()
 
     def compute(self, delayed: list[Any]) -> None:
         dask.compute(*delayed, scheduler="threads", pool=self._pool)
@@ -81,4 +84,8 @@ def blas() -> Any:
 def release_free_memory() -> None:
     """Hand freed memory back to the system; glibc would keep it resident."""
     with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+        libc = ctypes.CDLL(None)
+        # Left to adapt, these let each thread's heap keep 64 MB that trimming does not reach.
+        libc.mallopt(_M_TRIM_THRESHOLD, 16_000_000)
+        libc.mallopt(_M_MMAP_THRESHOLD, 8_000_000)
+        libc.malloc_trim(0)
