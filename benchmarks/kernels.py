@@ -25,7 +25,7 @@ def search(rows: np.ndarray) -> None:
     square = np.ones((2048, 2048), np.float32)
     gemm = 2 * 2048**3 / best_of(5, np.matmul, square, square) / 1e9
     ours = 2 * 4096 * rows.size / best_of(3, compare) / 1e9
-    print(f"search, with its lists: {ours:.0f} GFLOP/s, {ours / gemm:.0%} of a large sgemm's {gemm:.0f}")
+    print(f"search, with its lists: {ours:.0f} G operations/s, {ours / gemm:.0%} of sgemm's {gemm:.0f}")
 
 
 def product(lists: np.ndarray) -> None:

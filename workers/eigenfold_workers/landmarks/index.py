@@ -7,6 +7,7 @@ import numpy as np
 from eigenfold_core.kernels.beam import SCALE
 from eigenfold_core.kernels.distances import EUCLIDEAN
 from eigenfold_core.kernels.lists import nodes_in
+from eigenfold_core.location import Folder
 from eigenfold_core.manifest import NeighborKind, NeighborRecord
 from eigenfold_core.metrics import form_of
 from eigenfold_core.projectors import PROJECTOR
@@ -119,9 +120,11 @@ def _tune_search(
     Both come from landmarks that are searched for as if they were not there.
     """
     k, count = record.n_neighbors, len(chosen.nodes)
+    # From an object store, fetching the landmarks takes a task far longer than this search.
+    most_tasks = readers(runner, draft) if isinstance(draft.location, Folder) else 1
 
     def leave_out(sample: np.ndarray, recorded: int = 0) -> Averages:
-        parts = np.array_split(sample, min(readers(runner, draft), 1 + len(sample) * count // 500_000))
+        parts = np.array_split(sample, min(most_tasks, 1 + len(sample) * count // 500_000))
         found = runner.map(
             _leave_out, parts, draft=draft, record=record, metric=settings.metric, recorded=recorded
         )
