@@ -19,6 +19,7 @@ for dtype in (np.float32, np.float64):
     eigenfold.fit(sparse.csr_array(rows[:500]), method="isomap", n_components=2)
 eigenfold.fit(sparse.random_array((100, 3000), rng=0), method="pca", n_components=2)
 eigenfold.fit(rows[:100], method="mds", metric="manhattan", n_components=2)
+eigenfold.fit(rng.normal(size=(1100, 256)), n_components=2)  # wide enough for byte codes
 
 # A thin manifold, which the solver takes in float64.
 eigenfold.fit(np.linspace(0, 1, 40_000)[:, None] ** [1, 2], n_components=2)
