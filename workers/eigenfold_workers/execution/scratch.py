@@ -73,8 +73,8 @@ class Scratch:
         np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
         self.location.write(key, header.getvalue(), bytes_of(array))
 
-    def get(self, key: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Rows `start` to `stop` of an array, read-only."""
+    def get(self, key: str, start: int = 0, stop: int | None = None, share: float = 1) -> np.ndarray:
+        """Rows `start` to `stop` of an array, read-only. The caller will look at this `share` of them."""
         if (kept := self._kept.get(key)) is not None:
             return kept[start:stop]
         if self.is_mapped or (start, stop) == (0, None):
@@ -84,7 +84,7 @@ class Scratch:
             size, stop = math.prod(shape[1:]) * dtype.itemsize, shape[0] if stop is None else stop
             data = self.location.read(key, _HEADER_BYTES + start * size, _HEADER_BYTES + stop * size)
             rows = read_only(np.frombuffer(data, dtype).reshape(stop - start, *shape[1:]))
-        self.bytes_read += rows.nbytes
+        self.bytes_read += int(rows.nbytes * (share if self.is_mapped else 1))
         return rows
 
     def reclaim(self, key: str) -> np.ndarray | None:
@@ -180,8 +180,10 @@ class Table(BaseModel):
         for column, array in columns.items():
             self.scratch.put(self.name, f"{column}.{block}.npy", array, self.durable)
 
-    def get(self, block: int, column: str, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return self.scratch.get(f"{self.name}/{column}.{block}.npy", start, stop)
+    def get(
+        self, block: int, column: str, start: int = 0, stop: int | None = None, share: float = 1
+    ) -> np.ndarray:
+        return self.scratch.get(f"{self.name}/{column}.{block}.npy", start, stop, share)
 
     def reclaim(self, block: int, column: str) -> np.ndarray | None:
         return self.scratch.reclaim(f"{self.name}/{column}.{block}.npy")
@@ -239,4 +241,4 @@ class Table(BaseModel):
                     lambda row: self.get(block, column, row, row + 1), wanted.tolist()
                 )
                 return np.concatenate(list(fetched)), places
-        return self.get(block, column, first, last + 1), rows - first
+        return self.get(block, column, first, last + 1, min(len(rows) / (last + 1 - first), 1)), rows - first

@@ -16,9 +16,14 @@ from eigenfold_workers.graph.adjacency import Adjacency
 from eigenfold_workers.solve.operator import Operator
 
 TRAP = 0.03  # the chance of leaving in one step, below which a group is a trap
-_TIGHT = (0.35, 0.25)  # kernel values: the first breaks a few traps up, and the second misses many
+_TIGHT = (
+    0.35,
+    0.25,
+    0.15,
+)  # kernel values: the first parts traps from the rest, the others add their fringes
 _ROUNDS = 4
 _MOST = 512
+_SIZES = 1 << 31  # a trap is known by its label times this, plus its size
 
 
 def find_traps(runner: Runner, operator: Operator, largest: int) -> tuple[Table | None, int]:
@@ -26,16 +31,17 @@ def find_traps(runner: Runner, operator: Operator, largest: int) -> tuple[Table 
     table, known = None, np.empty(0, np.int64)
     for tight in _TIGHT:
         labels, found = _traps_under(runner, operator, tight, largest)
-        if len(found := np.setdiff1d(found, known)):
-            earlier, table = table, labels.like("traps")
+        # One that has grown counts again: its fringe becomes a trap beside it.
+        if len(grown := np.setdiff1d(found, known)):
+            earlier, table, names = table, labels.like("traps"), grown // _SIZES
             runner.map(
-                _mark, labels.blocks, labels=labels, found=found, first=len(known), earlier=earlier, out=table
+                _mark, labels.blocks, labels=labels, found=names, first=len(known), earlier=earlier, out=table
             )
-            known = np.concatenate([known, found])
+            known = np.concatenate([known, grown])
             if earlier:
                 earlier.drop()
         labels.drop()
-        if table is None:  # most data has none
+        if not len(found):  # most data has none
             break
     return table, len(known)
 
@@ -54,7 +60,7 @@ def _mark(
 
 
 def _traps_under(runner: Runner, operator: Operator, tight: float, largest: int) -> tuple[Table, np.ndarray]:
-    """Each node's `label`, and those of the deepest traps."""
+    """Each node's `label`, and the deepest traps."""
     blocks = operator.table.blocks
     parts = labels = operator.table.like("parts")
     runner.map(_split, blocks, operator=operator, tight=tight, out=parts)
@@ -108,4 +114,4 @@ def _deepest(arrived: Inbox, largest: int) -> tuple[np.ndarray, np.ndarray]:
     traps = np.flatnonzero((sizes <= largest) & (outflows < TRAP * masses))
     chances = outflows[traps] / masses[traps]
     best = np.argsort(chances, kind="stable")[:_MOST]
-    return labels[firsts[traps[best]]], chances[best]
+    return labels[firsts[traps[best]]] * _SIZES + sizes[traps[best]].astype(np.int64), chances[best]
