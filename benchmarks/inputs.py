@@ -63,8 +63,13 @@ def _roll() -> Iterator[np.ndarray]:
         yield (points @ frame).astype(np.float32)
 
 
-def _turned(rows: int, n_axes: int = 128, dtype: type = np.float32) -> Iterator[np.ndarray]:
-    """Images under random turns (15 degrees either way) and shifts (2 pixels), on principal axes."""
+def _turned(
+    rows: int, n_axes: int = 128, dtype: type = np.float32, alike: int = 1000
+) -> Iterator[np.ndarray]:
+    """Images under random turns (15 degrees either way) and shifts (2 pixels), on principal axes.
+
+    `alike` rows share one turn and shift.
+    """
     images, mean, axes = _images_and_axes(n_axes)
     rng = np.random.default_rng(0)
     grid = np.indices((28, 28)).reshape(2, -1) - 13.5
@@ -79,7 +84,7 @@ def _turned(rows: int, n_axes: int = 128, dtype: type = np.float32) -> Iterator[
         return (images[rng.choice(len(images), count, replace=False)] @ moved - mean @ axes).astype(dtype)
 
     for count in (HELD_OUT, *[100_000] * (rows // 100_000)):
-        yield rng.permutation(np.concatenate([batch(1000) for _ in range(count // 1000)]))
+        yield rng.permutation(np.concatenate([batch(alike) for _ in range(count // alike)]))
 
 
 # Each maker yields the held-out rows first, then the rows to fit.
@@ -90,7 +95,7 @@ MAKERS = {
     "sentences": lambda: embedded_definitions(HELD_OUT, 100_000),
     "turned-1m": lambda: _turned(1_000_000),
     "turned-10m": lambda: _turned(10_000_000),
-    "turned-27gb": lambda: _turned(13_000_000, 256, np.float64),
+    "turned-26gb": lambda: _turned(4_200_000, 784, np.float64, alike=5000),
 }
 
 

@@ -66,7 +66,7 @@ def large(folder: Path) -> None:
 
 
 def huge(folder: Path) -> None:
-    fit_within("turned-27gb", "8GB", folder)
+    fit_within("turned-26gb", "8GB", folder)
 
 
 def run_out_of_core(source: str, folder: str, settings: dict[str, int]) -> tuple[float, float]:

@@ -21,5 +21,10 @@ eigenfold.fit(sparse.random_array((100, 3000), rng=0), method="pca", n_component
 eigenfold.fit(rows[:100], method="mds", metric="manhattan", n_components=2)
 eigenfold.fit(rng.normal(size=(1100, 256)), n_components=2)  # wide enough for byte codes
 
+# Many tight groups, which the solver treats as traps.
+eigenfold.fit(
+    rng.normal(size=(1000, 10)).repeat(24, axis=0) + rng.normal(size=(24_000, 10)) / 3, n_components=2
+)
+
 # A thin manifold, which the solver takes in float64.
 eigenfold.fit(np.linspace(0, 1, 40_000)[:, None] ** [1, 2], n_components=2)

@@ -60,10 +60,20 @@ class CoarseProblem:
         # An aggregate that is a piece of its own has no energy, but within it even a chain has this much.
         self.typical_energy = max(float(np.median(energies)), min(10 * (self.size / n_rows) ** 2, 0.05))
         self._constant = mass @ np.ones(self.size)
-        one, zero = np.ones((1, 1)), np.zeros((1, 1))
-        constant = Projections(one, zero, zero, self._constant[:, None], np.zeros((self.size, 1)))
-        noise = np.random.default_rng(seed).normal(size=(self.size, width))
-        self.start = self._best_with(constant, self._krylov(mass @ noise, 5))
+        self._noise = np.random.default_rng(seed).normal(size=(self.size, width))
+        self.start = self._lowest(np.ones(self.size))
+
+    def start_beside_traps(self, n_traps: int) -> Correction | None:
+        """The lowest vectors that do not sit on traps, if those that do would crowd them out of the block.
+
+        The coarse level holds a trap's vector almost exactly, but may overstate a widespread one's energy
+        tenfold. Only filtering shows what that is worth, and a vector outside the block is never filtered.
+        """
+        on_traps = self._mass.diagonal()[:n_traps] @ self.start.coefficients[:n_traps] ** 2
+        if np.count_nonzero(on_traps > 0.3) <= self._width // 8:
+            return None
+        energies = self._stiffness.diagonal() / np.maximum(self._mass.diagonal(), 1e-300)
+        return self._lowest((np.arange(self.size) >= n_traps) & (energies > self.typical_energy / 8))
 
     def correct(self, ritz: Projections, values: np.ndarray) -> Correction:
         """Rayleigh-Ritz on Ritz vectors and those coarse directions that their residuals point to.
@@ -97,14 +107,23 @@ class CoarseProblem:
         upper = slice(len(outside) // 2, None)
         return float(min(self.typical_energy, np.min(values[1:][upper] / np.maximum(outside[upper], 1e-12))))
 
-    def _krylov(self, sources: np.ndarray, depth: int) -> np.ndarray:
-        """A well-conditioned basis of inverse iterations from `sources`, without the constant."""
+    def _lowest(self, driven: np.ndarray) -> Correction:
+        one, zero = np.ones((1, 1)), np.zeros((1, 1))
+        constant = Projections(one, zero, zero, self._constant[:, None], np.zeros((self.size, 1)))
+        return self._best_with(constant, self._krylov(self._mass @ self._noise, 5, driven[:, None]))
+
+    def _krylov(self, sources: np.ndarray, depth: int, driven: np.ndarray | float = 1) -> np.ndarray:
+        """A well-conditioned basis of inverse iterations from `sources`, without the constant.
+
+        An aggregate that is not `driven` gets no source, so it only follows its neighbours.
+        """
         if self.size <= depth * self._width:
             return np.eye(self.size)
         roots, blocks = np.sqrt(np.maximum(self._mass.diagonal(), 1e-30))[:, None], []
         basis = roots / np.linalg.norm(roots)
         for _ in range(depth):
-            block = roots * self._solve(sources - self._constant[:, None] * sources.sum(axis=0))
+            sources, even = driven * sources, driven * self._constant[:, None]
+            block = roots * self._solve(sources - even * sources.sum(axis=0) / even.sum())
             for _ in range(2):  # QR, as pieces joined by weak links can dwarf all else by 1e10
                 block = scipy.linalg.qr(
                     block - basis @ (basis.T @ block), mode="economic", check_finite=False

@@ -104,6 +104,14 @@ def test_edges_are_summed_and_scaled_like_a_sparse_matrix():
     np.testing.assert_allclose(scaled, csr[2] * left.repeat(np.diff(csr[0])) * right[csr[1]], rtol=1e-6)
 
 
+def test_the_ends_of_edges_are_compared_by_relative_distance():
+    (matrix, csr), x = random_matrix(30, 40), reference.noise(40, 16)
+    alike, (left, right) = np.empty(matrix.nnz, np.float32), (x[end] for end in matrix.tocoo().coords)
+    edges.compare_ends(*csr[:2], x, alike)
+    apart, ours, theirs = (np.sum(part**2, axis=1) for part in (left - right, left, right))
+    np.testing.assert_allclose(alike, 1 - apart / np.maximum(ours, theirs), atol=1e-5)
+
+
 @pytest.mark.parametrize("least", [0.01, 0.5, 0.8])
 def test_components_are_scipys(least):
     matrix = random_matrix(200, 200, 0.008)[0]

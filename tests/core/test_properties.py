@@ -1,7 +1,6 @@
 """What must hold for any input, on examples that Hypothesis draws the same way every time."""
 
 import numpy as np
-import pytest
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +13,6 @@ from eigenfold_core.kernels.lists import EMPTY, empty_lists, lists_of, merge
 from eigenfold_core.location import Folder
 from eigenfold_core.preparation import Preparation
 from eigenfold_core.result import RowStatus
-from eigenfold_core.ritz import ritz_pairs
 
 seeded = settings(max_examples=50, deadline=None, derandomize=True, database=None)
 matrices = array_shapes(min_dims=2, max_dims=2, max_side=9)
@@ -85,11 +83,3 @@ def test_a_stored_array_reads_back_in_any_chunks_and_through_zarr(values, data):
     np.testing.assert_array_equal(stored.read(start, stop), values[start:stop])
     np.testing.assert_array_equal(stored.take(picked), values[picked])
     np.testing.assert_array_equal(zarr.open_array(folder.path, mode="r")[:], values)
-
-
-def test_a_near_copy_does_not_spoil_a_trusted_ritz_vector():
-    """They differ by too little to tell apart, in a direction with far more energy than the vector."""
-    basis = np.array([[1, 0, 0], [0, 1, 1], [0, 0, 1e-5]])
-    stiffness, gram = basis.T @ np.diag([0, 1e-10, 1]) @ basis, basis.T @ basis
-    assert ritz_pairs(stiffness, gram, 2, trusted=2)[0][1] == pytest.approx(1e-10, rel=1e-6, abs=0)
-    assert ritz_pairs(stiffness, gram, 2)[0][1] > 1.2e-10

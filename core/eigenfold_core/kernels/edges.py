@@ -153,3 +153,15 @@ def sum_leaving(
             j = columns[e]
             total += values[e] * ((j >= rows) | (labels[min(j, rows - 1)] != labels[i]))
         out[i] = total
+
+
+@kernel
+def compare_ends(indptr: np.ndarray, columns: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
+    """For each edge, 1 - |x_i - x_j|² / max(|x_i|², |x_j|²). `x` has a row for every column."""
+    for i in range(len(indptr) - 1):
+        for e in edges_of(indptr, i):
+            apart = ours = theirs = np.float32(0)
+            for c in range(x.shape[1]):
+                here, there = x[i, c], x[columns[e], c]
+                apart, ours, theirs = apart + (here - there) ** 2, ours + here * here, theirs + there * there
+            out[e] = 1 - apart / max(ours, theirs, np.float32(1e-30))

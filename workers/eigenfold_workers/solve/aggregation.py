@@ -32,6 +32,7 @@ _DENSE_FROM = 0.3  # the leak at which the coarse problem fills in, and must be 
 class CoarseLevel(BaseModel):
     prolongator: Table  # aggregates, weights; and each block's share of the coarse matrices
     size: int
+    n_traps: int  # they are the first aggregates
     top: float  # an estimate from above of A's largest eigenvalue
 
     def matrices(self) -> tuple[sparse.csr_array, sparse.csr_array]:
@@ -61,13 +62,13 @@ def build_coarse_level(runner: Runner, nodes: Nodes, walk: Walk) -> CoarseLevel:
     degree = min(max(round(0.4 / max(walk.leak, 1e-3)), 2), 24)  # 1 / leak is about a cell's width in steps
     together = math.ceil(len(nodes.cells().centres) / most)
     seeds, current = walk.table.like("seeds"), walk.table.like("prolongator")
-    traps, n_traps = None, 0
+    traps, n_traps, top = None, 0, estimate_top(runner, operator, nodes.table)
     if walk.leak >= _DENSE_FROM and len(nodes) >= _TRAPS_FROM:
-        traps, n_traps = find_traps(runner, operator, largest=max(len(nodes) // most, 1024))
+        traps, n_traps = find_traps(runner, operator, nodes.table, top, largest=max(len(nodes) // most, 1024))
     counts = runner.map(
         _aggregate, blocks, nodes=nodes, operator=operator, together=together, traps=traps, seeds=seeds
     )
-    size, top = n_traps + sum(counts), estimate_top(runner, operator, nodes.table)
+    size = n_traps + sum(counts)
     runner.map(
         _number, blocks, np.cumsum([n_traps, *counts[:-1]]), operator=operator, seeds=seeds, out=current
     )
@@ -90,7 +91,7 @@ def build_coarse_level(runner: Runner, nodes: Nodes, walk: Walk) -> CoarseLevel:
         )
         rough.drop()
     runner.map(_galerkin, blocks, operator=operator, prolongator=current, size=size)
-    return CoarseLevel(prolongator=current, size=size, top=top)
+    return CoarseLevel(prolongator=current, size=size, n_traps=n_traps, top=top)
 
 
 def _smoother_roots(degree: int) -> list[float]:

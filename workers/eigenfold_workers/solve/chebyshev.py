@@ -7,6 +7,12 @@ from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.solve.operator import Operator
 
+DAMPING = 2.2  # a filter shrinks all above its low end by cosh(2 * this), which is 40
+
+
+def lowest_damped(degree: int, top: float) -> float:
+    return top * (DAMPING / degree) ** 2
+
 
 def filtered(
     runner: Runner, operator: Operator, vectors: Table, degree: int, low: float, top: float

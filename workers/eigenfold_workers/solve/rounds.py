@@ -18,7 +18,7 @@ from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.cells import Nodes
 from eigenfold_workers.graph.walk import Walk
 from eigenfold_workers.solve.aggregation import CoarseLevel, build_coarse_level
-from eigenfold_workers.solve.chebyshev import filtered
+from eigenfold_workers.solve.chebyshev import DAMPING, filtered, lowest_damped
 from eigenfold_workers.solve.direct import solve_directly
 from eigenfold_workers.solve.lanczos import MAX_BLOCKS, lanczos
 from eigenfold_workers.solve.operator import Operator
@@ -29,9 +29,9 @@ SPARE = 4  # vectors beyond those asked for, which absorb a swap at the cut in a
 _SPARE_SLACK = 4  # their tolerance, relative to the others'
 _DIRECT_UP_TO = 400
 _FLOAT32_FROM = 2e-7  # for smaller eigenvalues, rounding the vectors to float32 hides their error
-_DAMPING = 2.2  # a filter shrinks all above its low end by cosh(2 * this), which is 40
 _MIN_DEGREE = 16  # a round's other work is worth about 6 passes
 _MAX_DEGREE = 400
+_SETTLING = 3  # times the usual first degree, for vectors that must then compete with traps
 
 
 class Eigenpairs(BaseModel):
@@ -84,19 +84,22 @@ def solve(
         """`above` is the largest Ritz value; a short filter cannot damp anything that low."""
         if settings.solver == "lanczos":
             return lanczos(runner, operator, start, width, min(degree, MAX_BLOCKS)), min(degree, MAX_BLOCKS)
-        low = min(max(above, top * (_DAMPING / degree) ** 2), 0.9 * top)
+        low = min(max(above, lowest_damped(degree, top)), 0.9 * top)
         return filtered(runner, operator, start, degree, low, top), degree
 
     depends = [level, width, settings.solver]
     if state := journal.recall("round", Round, depends):
         log.info("resumed after %d passes", state.passes)
     else:
-        state = Round(vectors=space.start(runner, coarse.start, guess), top=level.top)
-        if guess:  # it is smooth already, and needs the coarse correction first
+        # No estimate of the error can see a vector that the block lacks, so the start must miss none.
+        widespread = coarse.start_beside_traps(level.n_traps)
+        known = None if widespread else guess
+        state = Round(vectors=space.start(runner, widespread or coarse.start, known), top=level.top)
+        if guess:
             guess.drop()
-        else:
-            first_degree = min(_degree_to_reach(coarse.typical_energy, level.top), settings.max_passes)
-            vectors, passes = improve(state.vectors, first_degree, 0, level.top)
+        if not known:  # known vectors are smooth already, and need the coarse correction first
+            degree = _degree_to_reach(coarse.typical_energy, level.top) * (_SETTLING if widespread else 1)
+            vectors, passes = improve(state.vectors, min(degree, settings.max_passes), 0, level.top)
             state = Round(vectors=vectors, passes=passes, top=level.top)
             journal.record("round", depends, state)
 
@@ -149,7 +152,7 @@ def _precision(values: np.ndarray) -> type[np.floating]:
 
 
 def _degree_to_reach(low: float, top: float) -> int:
-    return min(max(math.ceil(_DAMPING * math.sqrt(top / max(low, 1e-12))), _MIN_DEGREE), _MAX_DEGREE)
+    return min(max(math.ceil(DAMPING * math.sqrt(top / max(low, 1e-12))), _MIN_DEGREE), _MAX_DEGREE)
 
 
 def _degree_needed(found: Estimate, tolerances: np.ndarray, top: float) -> int:

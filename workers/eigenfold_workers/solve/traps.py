@@ -4,34 +4,45 @@ Each carries an eigenvector of its own. One that lies across cells or blocks is 
 and the filter alone would need hundreds of passes to find it. So traps are sought in the whole graph,
 as components under tight edges. The least node number spreads through each for a few rounds, which is
 enough for a small one; what it fails to unite has too much outflow to count.
+
+One tight edge to the rest hides a trap from that. So where there are deep ones, random vectors are smoothed
+too: they fade elsewhere but level out on a trap, and an edge counts as tight if they agree at its ends.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
 from eigenfold_core.grouping import distinct
+from eigenfold_core.kernels.edges import compare_ends
+from eigenfold_core.kernels.product import LANES, add_noise
+from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_workers.execution.mail import Inbox, inboxes
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
-from eigenfold_workers.graph.adjacency import Adjacency
+from eigenfold_workers.solve.chebyshev import filtered, lowest_damped
 from eigenfold_workers.solve.operator import Operator
 
 TRAP = 0.03  # the chance of leaving in one step, below which a group is a trap
-_TIGHT = (
-    0.35,
-    0.25,
-    0.15,
-)  # kernel values: the first parts traps from the rest, the others add their fringes
+_DEEP = 0.003
+_TIGHT = (0.35, 0.25)  # kernel values: the first breaks a few traps up, and the second misses many
+_ALIKE = 0.9
+_SMOOTHING, _SMOOTHINGS = 16, 2  # the filter's degree, and how often it runs
 _ROUNDS = 4
 _MOST = 512
 _SIZES = 1 << 31  # a trap is known by its label times this, plus its size
 
 
-def find_traps(runner: Runner, operator: Operator, largest: int) -> tuple[Table | None, int]:
+def find_traps(
+    runner: Runner, operator: Operator, nodes: Table, top: float, largest: int
+) -> tuple[Table | None, int]:
     """Each node's `trap`, from 0 or else -1, and their number. None has over `largest` nodes."""
     table, known = None, np.empty(0, np.int64)
-    for tight in _TIGHT:
-        labels, found = _traps_under(runner, operator, tight, largest)
-        # One that has grown counts again: its fringe becomes a trap beside it.
+
+    def add(strengths: Table, tight: float) -> float:
+        """Returns the least chance of leaving. A trap that has grown counts again, for its fringe."""
+        nonlocal table, known
+        labels, found, chances = _traps_under(runner, operator, strengths, tight, largest)
         if len(grown := np.setdiff1d(found, known)):
             earlier, table, names = table, labels.like("traps"), grown // _SIZES
             runner.map(
@@ -41,9 +52,42 @@ def find_traps(runner: Runner, operator: Operator, largest: int) -> tuple[Table 
             if earlier:
                 earlier.drop()
         labels.drop()
-        if not len(found):  # most data has none
-            break
+        return float(chances.min(initial=1))
+
+    deepest = add(operator.table, _TIGHT[0])
+    if deepest < TRAP:  # most data has none
+        deepest = min(deepest, add(operator.table, _TIGHT[1]))
+    if deepest < _DEEP:
+        agreement = _agreement(runner, operator, nodes, top)
+        add(agreement, _ALIKE)
+        agreement.drop()
     return table, len(known)
+
+
+def _agreement(runner: Runner, operator: Operator, nodes: Table, top: float) -> Table:
+    """The column `kernel`: how alike smoothed random vectors are at the ends of each edge."""
+    vectors, out = nodes.like("x"), nodes.like("agreement")
+    runner.map(_draw_noise, nodes.blocks, operator=operator, nodes=nodes, out=vectors)
+    for _ in range(_SMOOTHINGS):
+        vectors = filtered(runner, operator, vectors, _SMOOTHING, lowest_damped(_SMOOTHING, top), top)
+    runner.map(_compare_ends, nodes.blocks, operator=operator, vectors=vectors, out=out)
+    vectors.drop()
+    return out
+
+
+def _draw_noise(block: int, operator: Operator, nodes: Table, out: Table) -> None:
+    hashes = nodes.get(block, "hashes")
+    x = aligned_empty((len(hashes), LANES), np.float32)
+    x[:] = 0
+    add_noise(~hashes, np.ones(LANES, np.float32), x)
+    operator.share(out, block, x=x)
+
+
+def _compare_ends(block: int, operator: Operator, vectors: Table, out: Table) -> None:
+    (indptr, columns, steps), x = operator.matrix(block).csr, vectors.get(block, "x")
+    alike = np.empty_like(steps)
+    compare_ends(indptr, columns, np.vstack([x, operator.ghosts(vectors, block, "x", x)]), alike)
+    out.put(block, kernel=alike)
 
 
 def _mark(
@@ -59,11 +103,13 @@ def _mark(
     )
 
 
-def _traps_under(runner: Runner, operator: Operator, tight: float, largest: int) -> tuple[Table, np.ndarray]:
-    """Each node's `label`, and the deepest traps."""
+def _traps_under(
+    runner: Runner, operator: Operator, strengths: Table, tight: float, largest: int
+) -> tuple[Table, np.ndarray, np.ndarray]:
+    """Each node's `label`, and the deepest traps with their chances of leaving."""
     blocks = operator.table.blocks
     parts = labels = operator.table.like("parts")
-    runner.map(_split, blocks, operator=operator, tight=tight, out=parts)
+    runner.map(_split, blocks, operator=operator, strengths=strengths, tight=tight, out=parts)
     for _ in range(_ROUNDS if len(blocks) > 1 else 0):
         earlier, labels = labels, labels.like("labels")
         runner.map(_spread, blocks, parts=parts, labels=earlier, out=labels)
@@ -76,12 +122,13 @@ def _traps_under(runner: Runner, operator: Operator, tight: float, largest: int)
     found = runner.map(_deepest, inboxes(mail, posted), largest=largest)
     mail.drop()
     names, chances = map(np.concatenate, zip(*found, strict=True))
-    return labels, names[np.argsort(chances, kind="stable")[:_MOST]]
+    best = np.argsort(chances, kind="stable")[:_MOST]
+    return labels, names[best], chances[best]
 
 
-def _split(block: int, operator: Operator, tight: float, out: Table) -> None:
+def _split(block: int, operator: Operator, strengths: Table, tight: float, out: Table) -> None:
     """The components within the block, and the tight edges from them to other blocks."""
-    kernel = Adjacency.read(operator.table, block, "kernel")
+    kernel = replace(operator.matrix(block), values=strengths.get(block, "kernel"))
     roots, (places, rows, ghosts) = (
         kernel.components(tight, np.array([0, len(kernel)])),
         kernel.ghost_edges(),
