@@ -80,16 +80,18 @@ def run_out_of_core(source: str, folder: str, settings: dict[str, int]) -> tuple
 
 
 def graph(folder: Path) -> None:
-    stages, source = fit_within("turned-1m", "2GB", folder), path_of("turned-1m")
-    ours = sum(stages[stage][0] for stage in ("scan", "cells", "graph"))
-    distances = np.asarray(eigenfold.load(folder / "turned-1m-2GB").neighbors()[1])
-    print(
-        f"our graph: {ours:.1f} s, recall {accuracy.recall(zarr.open_array(source, mode='r'), distances):.4f}"
-    )
-    settings = {"memory_budget_rows": 500_000, "spill": 2}
+    source, settings = path_of("turned-1m"), {"memory_budget_rows": 500_000, "spill": 2}
     run = in_own_process(run_out_of_core, source, folder / "peer", settings)
-    seconds, recall = run.result
-    print(f"out_of_core {settings}: {seconds:.1f} s, recall {recall:.4f}, peak {run.peak_bytes / 1e9:.2f} GB")
+    seconds, theirs = run.result
+    print(f"out_of_core {settings}: {seconds:.1f} s, recall {theirs:.4f}, peak {run.peak_bytes / 1e9:.2f} GB")
+    for recall in (0.98, theirs):
+        store = folder / f"recall-{recall}"
+        run = in_own_process(run_fit, source, store, {"memory": "2GB", "recall": recall})
+        seconds = sum(run.result[stage][0] for stage in ("scan", "cells", "graph"))
+        ours = accuracy.recall(
+            zarr.open_array(source, mode="r"), np.asarray(eigenfold.load(store).neighbors()[1])
+        )
+        print(f"eigenfold: {seconds:.1f} s, recall {ours:.4f}, the fit's peak {run.peak_bytes / 1e9:.2f} GB")
 
 
 def workers(folder: Path) -> None:
