@@ -70,7 +70,9 @@ class CoarseProblem:
         tenfold. Only filtering shows what that is worth, and a vector outside the block is never filtered.
         """
         on_traps = self._mass.diagonal()[:n_traps] @ self.start.coefficients[:n_traps] ** 2
-        if np.count_nonzero(on_traps > 0.3) <= self._width // 8:
+        # Where the block reaches as high as a filter damps, the start's noise brings a missing vector out.
+        is_low = self.start.values[-1] < self.typical_energy / 10
+        if not is_low or np.count_nonzero(on_traps > 0.3) <= self._width // 8:
             return None
         energies = self._stiffness.diagonal() / np.maximum(self._mass.diagonal(), 1e-300)
         return self._lowest((np.arange(self.size) >= n_traps) & (energies > self.typical_energy / 8))
