@@ -55,7 +55,7 @@ def _pynndescent(projector: NystromProjector) -> Peer:
         landmarks, distances = index.query(queries, k, epsilon=effort)
         return distances**2, landmarks
 
-    return search, np.arange(0, 0.4, 0.01).tolist()
+    return search, np.arange(0, 0.4, 0.005).tolist()
 
 
 PEERS: dict[str, Callable[[NystromProjector], Peer]] = {

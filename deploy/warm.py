@@ -19,7 +19,7 @@ for dtype in (np.float32, np.float64):
     eigenfold.fit(sparse.csr_array(rows[:500]), method="isomap", n_components=2)
 eigenfold.fit(sparse.random_array((100, 3000), rng=0), method="pca", n_components=2)
 eigenfold.fit(rows[:100], method="mds", metric="manhattan", n_components=2)
-eigenfold.fit(rng.normal(size=(1100, 256)), n_components=2)  # wide enough for byte codes
+eigenfold.fit(rng.normal(size=(1100, 256)), n_components=2)  # wide enough for codes
 
 # Many tight groups, which the solver treats as traps.
 eigenfold.fit(

@@ -41,6 +41,14 @@ class GramRecord(Record):
     bandwidth: float  # in prepared units; 0 means classical scaling
 
 
+class CodeRecord(Record):
+    """Of the landmarks' codes, in prepared units."""
+
+    unit: float = 0  # of their grid; 0 means that there are none
+    margin: float = 0  # the most that a code adds to a distance
+    coded_from: float = 0  # the distance to the k-th landmark below which they are too rough
+
+
 NeighborKind = Literal["nystrom", "barycentric", "geodesic", "median"]
 
 
@@ -53,6 +61,7 @@ class NeighborRecord(Record):
     t: float
     beam: int  # width of the landmark search; 0 means exact
     doubtful: float  # novelty, before calibration, above which the search takes a second look
+    codes: CodeRecord = CodeRecord()
 
 
 ProjectorRecord = Annotated[LinearRecord | GramRecord | NeighborRecord, Field(discriminator="kind")]

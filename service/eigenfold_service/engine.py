@@ -24,7 +24,7 @@ from eigenfold_service.v1 import embedder_pb2 as pb
 T = TypeVar("T")
 
 INLINE_ROWS = 8  # so few are not worth handing to another thread
-_SLICE_ROWS = (64, 1024)  # enough to be worth a thread; few enough that a cancelled call stops soon
+_SLICE_ROWS = (64, 4096)  # enough to be worth a thread; few enough that a cancelled call stops soon
 
 
 class Engine:
@@ -80,7 +80,8 @@ class Engine:
         if len(rows) <= INLINE_ROWS:
             result = project(rows)
         else:
-            size = min(max(math.ceil(len(rows) / self._n_threads), _SLICE_ROWS[0]), _SLICE_ROWS[1])
+            turns = math.ceil(len(rows) / (self._n_threads * _SLICE_ROWS[1]))
+            size = max(math.ceil(len(rows) / (self._n_threads * turns)), _SLICE_ROWS[0])
             slices = [self._threads.submit(project, rows[at : at + size]) for at in range(0, len(rows), size)]
             result = joined(_results(slices, call))
         novel, invalid = np.count_nonzero(result.is_novel), np.count_nonzero(result.status)

@@ -1,5 +1,6 @@
 """Each compiled kernel against plain NumPy."""
 
+import numba
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 import reference
 from eigenfold_core.grouping import hash_rows, squares_between
-from eigenfold_core.kernels import edges, product, prolongator
+from eigenfold_core.kernels import codes, edges, product, prolongator
 from eigenfold_core.kernels.candidates import list_second_neighbors
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.distances import improve_with_pairs
@@ -194,3 +195,24 @@ def test_sparse_rows_are_hashed_and_multiplied_like_dense_ones():
     scatter_times(rows.indptr, rows.indices, rows.data, block, less, along, out)
     np.testing.assert_allclose(out, 1 + dense.T @ (dense @ block - less), atol=1e-4)
     np.testing.assert_array_equal(hash_rows(rows), hash_rows(dense))
+
+
+@pytest.mark.parametrize(("features", "width", "per_byte"), [(50, 64, 1), (128, 128, 1), (200, 128, 2)])
+def test_coded_distances_are_those_to_the_rounded_rows(features, width, per_byte):
+    rng, unit = np.random.default_rng(0), 0.25
+    grid = np.zeros((2, per_byte * width), np.float32)
+    grid[:, :features] = rng.integers(1, 9, (2, features))
+    low, step = grid[0, :features], unit * grid[1, :features]
+    rounded = low + step * rng.integers(0, 256 if per_byte == 1 else 16, (20, features))
+    coded = np.zeros((20, width), np.uint8)
+    codes.encode(np.float32(rounded + step * rng.uniform(-0.4, 0.4, rounded.shape)), low, 1 / step, coded)
+
+    @numba.njit
+    def squares(query, coded, grid):
+        placed = np.zeros(grid.shape, np.int16)
+        count = len(coded) if codes.place_on_grid(query, coded, grid, unit, placed) else 0
+        return [codes.coded_square(placed, coded, row) * unit**2 for row in range(count)]
+
+    query = np.float32(low + unit * rng.integers(-300, 900, features))
+    np.testing.assert_allclose(squares(query, coded, grid), ((rounded - query) ** 2).sum(axis=1), rtol=1e-6)
+    assert not squares(query + 2000, coded, grid)  # its squares would overflow

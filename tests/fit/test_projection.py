@@ -9,6 +9,7 @@ import eigenfold
 import reference
 from eigenfold import RowStatus
 from eigenfold_core.errors import InputError
+from eigenfold_core.manifest import CodeRecord
 from eigenfold_core.projectors import base, load_projector
 from eigenfold_workers.landmarks.index import _EXACT_UP_TO
 
@@ -235,15 +236,21 @@ def test_a_subset_does_not_reach_across_gaps_that_the_graph_respects():
     assert error < 0.03
 
 
-def test_wide_landmarks_give_the_same_answers_with_their_codes_as_without():
-    rows, new = (reference.clusters(n, features=300, seed=n) for n in (5000, 500))
+@pytest.mark.parametrize(("features", "code_bytes"), [(50, 64), (300, 192)])
+def test_landmarks_give_the_same_answers_with_their_codes_as_without(features, code_bytes):
+    rows, new = np.split(np.sin(reference.noise(6500, 8) @ reference.noise(8, features, seed=1) / 3), [6000])
     rows[:200] = rows[0] + (rows[:200] - rows[0]) / 1000  # closer together than a code can tell
-    new = np.vstack([new, rows[:50], 1e9 * new[:5]])
+    new = np.vstack([new, rows[:50], 2 * new[:5], 1e9 * new[:5]])
     coded = load_projector(eigenfold.fit(rows, n_components=4)._version)
-    plain = {name: array for name, array in coded.arrays.items() if name != "codes"}
-    assert len(plain) < len(coded.arrays)
-    found, expected = coded.project(new), type(coded)(coded.record, plain, "euclidean").project(new)
+    assert coded.arrays["codes"].shape == (6000, code_bytes)
+    plain = type(coded)(coded.record.model_copy(update={"codes": CodeRecord()}), coded.arrays, "euclidean")
+    found, expected = coded.project(new), plain.project(new)
     is_same = (found.coordinates == expected.coordinates).all(axis=1)
-    assert is_same.mean() > 0.9 and np.isfinite(found.coordinates).all()
+    assert is_same.mean() > 0.9 and is_same[500:550].all() and is_same[-5:].all()
     assert reference.relative_rms(found.coordinates[:-5], expected.coordinates[:-5]) < 0.005
     assert np.mean(found.novelty == expected.novelty) > 0.98  # the two searches may miss different landmarks
+
+
+def test_a_thin_manifold_has_no_codes():
+    model = eigenfold.fit(reference.rectangle(20_000) @ reference.noise(2, 64), n_components=2)
+    assert model.manifest.projector.codes == CodeRecord()

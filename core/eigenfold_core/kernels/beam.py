@@ -1,24 +1,25 @@
 """The search for the landmarks around one row: a beam over their own graph, started from the nearest cells.
 
 A beam cannot get into a tight group with few edges to the rest, so where it ends far from any landmark,
-it takes a second look at every row of the nearest cells. Reading wide rows is most of its time. So it finds
-its way by codes of one byte a feature, where there are any, and measures exactly what it keeps.
+it takes a second look at every row of the nearest cells. Reading rows is most of its time. So it finds its
+way by their codes, where there are any, and measures exactly what it keeps.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from eigenfold_core.kernels.codes import LINE, coded_square, place_on_grid
 from eigenfold_core.kernels.compile import called_helper, helper
 from eigenfold_core.kernels.distances import EUCLIDEAN, square_between
-from eigenfold_core.kernels.lists import EMPTY, key_of, node_of, square_of
+from eigenfold_core.kernels.lists import EMPTY, insert, key_of, node_of, square_of
 from eigenfold_core.kernels.simd import prefetch
 
 SCALE, INNER, OUTER, WEIGHT = range(4)  # columns of Landmarks.radii
 SMALLEST_SCALE = 1e-15  # keeps the kernel finite where distinct rows are 0 apart in float32
 REGIONS_ENTERED, CELLS_ENTERED, _CELLS_SCANNED = 3, 6, 2
-CODED_FROM = 64  # steps of the codes' grid; nearer landmarks are measured exactly at once
-_HEAD = 1024  # bytes asked for from all waiting rows at once; the rest are asked for one row ahead
+_EXACTLY: Any = np.False_  # a literal False would compile its callee again
+_AHEAD = 2048  # bytes of rows that are on their way from memory while one is measured
 
 
 class Landmarks(NamedTuple):
@@ -31,8 +32,26 @@ class Landmarks(NamedTuple):
     centres: np.ndarray  # (cells, features) float32
     entry_starts: np.ndarray  # (cells + 1,) int64
     entries: np.ndarray  # uint32: the first landmark of each piece of each cell
-    codes: np.ndarray  # (landmarks, features) uint8, or no rows: a row is about grid[:-1] + grid[-1] * code
-    grid: np.ndarray  # (features + 1,) float32
+    codes: np.ndarray  # (landmarks, bytes) uint8
+    code_grid: np.ndarray  # (2, one or two features a byte) float32
+    code_reaches: np.ndarray  # (landmarks,) float32: the largest coded square that an outer radius may hold
+
+
+class Search(NamedTuple):
+    """The settings of a search, and its buffers."""
+
+    k: int
+    width: int  # of the beam
+    form: int
+    doubtful: float
+    unit: float  # of the codes' grid; 0 where there are no codes
+    margin: float  # the most that a code adds to a distance
+    coded_from: float  # among landmarks nearer than this, codes are too rough
+    beam: np.ndarray  # the nearest keys, sorted; it may be longer than `width`
+    met: np.ndarray  # the landmarks met: first as nodes, then as keys
+    picked: np.ndarray  # as long as `met`
+    marks: np.ndarray  # (2, words): a bit for each landmark that was met, and for each that was followed
+    placed: np.ndarray  # the query on the codes' grid
 
 
 @helper
@@ -41,72 +60,58 @@ def distance_of(key: np.uint64) -> float:
 
 
 @helper
-def _insert(beam: np.ndarray, size: int, key: np.uint64) -> int:
-    """Put `key` among the first `size` sorted keys, dropping the last. Returns its place."""
-    place = size - 1
-    while place > 0 and beam[place - 1] > key:
-        beam[place] = beam[place - 1]
-        place -= 1
-    beam[place] = key
-    return place
+def _mark(marks: np.ndarray, node: np.uint64) -> int:
+    """Set a landmark's bit, and return 1 if it was not set."""
+    word, place = marks[node >> np.uint64(6)], node & np.uint64(63)
+    marks[node >> np.uint64(6)] = word | (np.uint64(1) << place)
+    return np.int64((~word >> place) & np.uint64(1))  # type: ignore[return-value]
 
 
 @helper
-def _enqueue(node: int, marks: np.ndarray, met: np.ndarray, count: int) -> int:
-    """Append a landmark to `met` unless it is there. The last place of `met` is spare."""
-    bit = np.uint64(1) << np.uint64(node & 63)
-    new = ((marks[node >> 6] & bit) == 0) & (count < len(met) - 1)
-    marks[node >> 6] |= bit * np.uint64(new)
-    met[count] = node
-    return count + new
+def _meet(nodes: np.ndarray, codes: np.ndarray, marks: np.ndarray, met: np.ndarray, count: int) -> int:
+    """Append the new ones among `nodes` to `met`, as far as there is room. Free of branches."""
+    for e in range(min(len(nodes), len(met) - count)):
+        node = np.uint64(nodes[e])
+        prefetch(codes, node, 0)
+        met[np.uint64(count)] = node
+        count += _mark(marks, node)
+    return count
 
 
 @helper
-def _fetch(rows: np.ndarray, node: int, start: int, stop: int) -> None:
-    """Start loading the bytes `start` to `stop` of a row."""
-    for f in range(start // rows.itemsize, min(rows.shape[1], stop // rows.itemsize), 64 // rows.itemsize):
+def _fetch(rows: np.ndarray, node: int) -> None:
+    for f in range(0, rows.shape[1], LINE // rows.itemsize):
         prefetch(rows, node, f)
 
 
 @called_helper
 def _measure(
-    queries: np.ndarray,
-    i: int,
-    on_grid: np.ndarray,
-    landmarks: Landmarks,
-    form: int,
-    met: np.ndarray,
-    start: int,
-    stop: int,
-    beam: np.ndarray,
-) -> int:
-    """Turn met[start:stop] from nodes into keys and offer them to the beam. Returns the best place taken.
-
-    `on_grid` is the query in the codes' units, or has no rows.
-    """
-    rows, codes, best = landmarks.rows, landmarks.codes, len(beam)
-    for m in range(start, stop):
-        prefetch(landmarks.radii, met[m], 0)
-        if len(on_grid):
-            _fetch(codes, met[m], 0, _HEAD)
+    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, is_coded: bool, met: np.ndarray
+) -> None:
+    """Turn some of the met from nodes into keys, and offer them to the beam."""
+    rows, codes, beam, picked, count = landmarks.rows, landmarks.codes, search.beam, search.picked, 0
+    ahead, last = 1 + _AHEAD // (codes.shape[1] if is_coded else 4 * rows.shape[1]), beam[search.width - 1]
+    for m in range(-min(ahead, len(met)), len(met)):
+        coming = m + min(ahead, len(met))
+        if coming < len(met) and is_coded:
+            _fetch(codes, met[coming])
+            prefetch(landmarks.code_reaches, met[coming], 0)
+        elif coming < len(met):
+            _fetch(rows, met[coming])
+            prefetch(landmarks.radii, met[coming], 0)
+        if m < 0:
+            continue
+        node = node_of(met[m])
+        if is_coded:
+            square = coded_square(search.placed, codes, node) * np.float32(search.unit**2)
         else:
-            _fetch(rows, met[m], 0, _HEAD)
-    for m in range(start, stop):
-        node, coming, square = node_of(met[m]), node_of(met[min(m + 1, stop - 1)]), np.float32(0)
-        if len(on_grid):
-            _fetch(codes, coming, _HEAD, 4 * rows.shape[1])
-            square = square_between(on_grid, 0, codes, node, EUCLIDEAN)
-        else:
-            _fetch(rows, coming, _HEAD, 4 * rows.shape[1])
-        if square > CODED_FROM**2:
-            square *= landmarks.grid[-1] * landmarks.grid[-1]
-        else:
-            square = square_between(queries, i, rows, node, form)
-        met[m] = key_of(square, node)
-        if met[m] < beam[-1] and landmarks.radii[node, WEIGHT] > 0:
-            best = min(best, _insert(beam, len(beam), met[m]))
-            prefetch(landmarks.edge_starts, node, 0)
-    return best
+            square = square_between(queries, i, rows, node, search.form)
+        met[m] = picked[count] = key = key_of(square, node)
+        count += int(key < last)
+    for key in picked[:count]:
+        if key < beam[search.width - 1] and (is_coded or landmarks.radii[node_of(key), WEIGHT] > 0):
+            prefetch(landmarks.edge_starts, node_of(key), 0)
+            insert(beam, key)
 
 
 @helper
@@ -116,16 +121,12 @@ def _clear(keys: np.ndarray) -> None:
 
 
 @helper
-def _keep_possible(landmarks: Landmarks, k: int, met: np.ndarray, count: int, beam: np.ndarray) -> int:
+def _keep_possible(landmarks: Landmarks, search: Search, count: int) -> int:
     """Leave in `met` the nodes that may be among the nearest or reach the query, though codes are rough."""
-    # Five standard deviations of a coded distance, and the bias that it has at CODED_FROM.
-    margin = landmarks.grid[-1] * (1.5 + landmarks.codes.shape[1] / (24 * CODED_FROM))
-    nearest, kept = distance_of(beam[k + 2]) + margin, 0
-    for m in range(count):
-        node = node_of(met[m])
-        if distance_of(met[m]) <= max(nearest, landmarks.radii[node, OUTER]) + margin:
-            met[kept] = node
-            kept += 1
+    nearest, kept = np.float32(distance_of(search.beam[search.k + 2]) + search.margin), 0
+    for key in search.met[:count]:
+        search.met[kept] = node_of(key)
+        kept += square_of(key) <= max(nearest * nearest, landmarks.code_reaches[node_of(key)])
     return kept
 
 
@@ -136,7 +137,7 @@ def _offer_centres(
     for centre in range(start, stop):
         key = key_of(square_between(queries, i, centres, centre, EUCLIDEAN), centre)
         if key < nearest[-1]:
-            _insert(nearest, len(nearest), key)
+            insert(nearest, key)
 
 
 @helper
@@ -163,94 +164,95 @@ def remoteness_of(beam: np.ndarray, radii: np.ndarray, k: int) -> float:
 
 
 @helper
-def _fetch_edges(landmarks: Landmarks, keys: np.ndarray) -> None:
-    """Start loading the edges that will probably be followed next."""
-    for key in keys:
-        if key != EMPTY:
-            first = landmarks.edge_starts[node_of(key)]
-            prefetch(landmarks.edges, first, 0)
-            prefetch(landmarks.edges, first, 16)
-
-
-@helper
-def search(
-    queries: np.ndarray,
-    i: int,
-    on_grid: np.ndarray,
-    landmarks: Landmarks,
-    k: int,
-    doubtful: float,
-    form: int,
-    cells: np.ndarray,
-    marks: np.ndarray,
-    met: np.ndarray,
-    beam: np.ndarray,
-) -> int:
-    """Fill the beam with near landmarks, and `met` with those that may get a weight. Returns their number.
-
-    The second half of `marks` says which landmarks' edges were followed. `on_grid` is a buffer.
-    """
-    entry_starts = landmarks.entry_starts
-    count, done, followed = 0, 0, len(marks) // 2
-    _clear(beam)
-    for f in range(on_grid.size):
-        on_grid[0, f] = (queries[i, f] - landmarks.grid[f]) / landmarks.grid[-1]
-    for look in range(2):
-        for key in cells[:_CELLS_SCANNED] if look else cells:
-            if key != EMPTY:
-                first, last = entry_starts[node_of(key)], entry_starts[node_of(key) + 1]
-                for e in range(first, last):
-                    count = _enqueue(landmarks.entries[e], marks, met, count)
-                end = (
-                    np.int64(landmarks.entries[last])
-                    if last < len(landmarks.entries)
-                    else len(landmarks.rows)
-                )
-                for node in range(np.int64(landmarks.entries[first]), end if look else 0):
-                    count = _enqueue(node, marks, met, count)
-        place = 0
-        while place < len(beam):
-            if done < count:
-                place = min(place, _measure(queries, i, on_grid, landmarks, form, met, done, count, beam))
-                done = count
-            if beam[place] == EMPTY:
-                break
-            node = node_of(beam[place])
-            bit = np.uint64(1) << np.uint64(node & 63)
-            if marks[followed + (node >> 6)] & bit:
-                place += 1
-            else:
-                marks[followed + (node >> 6)] |= bit
-                _fetch_edges(landmarks, beam[place : place + 4])
-                for e in range(landmarks.edge_starts[node], landmarks.edge_starts[node + 1]):
-                    count = _enqueue(landmarks.edges[e], marks, met, count)
-        if beam[k] != EMPTY and remoteness_of(beam, landmarks.radii, k) <= doubtful:
-            break
-    for m in range(count):
-        marks[node_of(met[m]) >> 6] = marks[followed + (node_of(met[m]) >> 6)] = 0
-    if len(on_grid):
-        count = _keep_possible(landmarks, k, met, count, beam)
-        _clear(beam)
-        _measure(queries, i, on_grid[:0], landmarks, form, met, 0, count, beam)
+def _enter(landmarks: Landmarks, search: Search, cell: int, is_whole: bool, count: int) -> int:
+    """Meet the entries of a cell, or all of its landmarks."""
+    entries, met, marks = landmarks.entries, search.met, search.marks[0]
+    first, last = landmarks.entry_starts[cell], landmarks.entry_starts[cell + 1]
+    if not is_whole:
+        return _meet(entries[first:last], landmarks.codes, marks, met, count)
+    end = np.int64(entries[last]) if last < len(entries) else len(landmarks.rows)
+    for node in range(np.int64(entries[first]), min(end, entries[first] + len(met) - count)):
+        met[count] = node
+        count += _mark(marks, np.uint64(node))
     return count
 
 
 @helper
-def search_exactly(
-    queries: np.ndarray,
-    i: int,
-    on_grid: np.ndarray,
-    landmarks: Landmarks,
-    skipped: int,
-    form: int,
-    met: np.ndarray,
-    beam: np.ndarray,
+def _follow(landmarks: Landmarks, search: Search, most: int, count: int) -> int:
+    """Meet the neighbours of the nearest landmarks not yet followed. Returns -1 where there are none."""
+    starts, edges, waiting, followed = landmarks.edge_starts, landmarks.edges, 0, search.marks[1]
+    for key in search.beam[: search.width]:
+        if key != EMPTY:
+            search.picked[waiting] = node = node_of(key)
+            waiting += (followed[node >> 6] >> np.uint64(node & 63)) & np.uint64(1) == 0
+    for key in search.picked[: min(waiting, 2 * most)]:
+        prefetch(edges, starts[node_of(key)], 0)
+        prefetch(edges, starts[node_of(key)], LINE // edges.itemsize)
+        prefetch(edges, starts[node_of(key) + 1], -1)
+    for key in search.picked[: min(waiting, most)]:
+        _mark(followed, key)
+        neighbors = edges[starts[node_of(key)] : starts[node_of(key) + 1]]
+        count = _meet(neighbors, landmarks.codes, search.marks[0], search.met, count)
+    return count if waiting else -1
+
+
+@helper
+def _walk(
+    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, cells: np.ndarray, is_coded: bool
 ) -> int:
-    """The same by measuring every landmark but `skipped`."""
+    """Fill the beam, and return the number met.
+
+    Each step follows twice as many landmarks as the last, so that their rows come from memory together.
+    """
+    beam, count, done = search.beam, 0, 0
+    _clear(beam)
+    for look in range(2):
+        for key in cells[:_CELLS_SCANNED] if look else cells:
+            if key != EMPTY:
+                count = _enter(landmarks, search, node_of(key), look > 0, count)
+        most = 1
+        while count >= 0:
+            _measure(queries, i, landmarks, search, is_coded, search.met[done:count])
+            done, count = count, _follow(landmarks, search, most, count)
+            most = min(2 * most, search.width)
+        count = done
+        if beam[search.k] != EMPTY and remoteness_of(beam, landmarks.radii, search.k) <= search.doubtful:
+            break
+    for key in search.met[:count]:
+        search.marks[0, node_of(key) >> 6] = search.marks[1, node_of(key) >> 6] = 0
+    return count
+
+
+@helper
+def search_graph(
+    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, cells: np.ndarray, skipped: int
+) -> int:
+    """Fill the beam with near landmarks, and `met` with those that may get a weight. Returns their number."""
+    codes, grid = landmarks.codes, landmarks.code_grid
+    is_coded = search.unit > 0 and place_on_grid(queries[i], codes, grid, search.unit, search.placed)
+    while True:
+        if skipped >= 0:
+            _mark(search.marks[0], np.uint64(skipped))
+        count = _walk(queries, i, landmarks, search, cells, is_coded)
+        search.marks[0, max(skipped, 0) >> 6] = 0
+        if not is_coded:
+            return count
+        if distance_of(search.beam[search.k]) >= search.coded_from:
+            break
+        is_coded = False
+    count = _keep_possible(landmarks, search, count)
+    _clear(search.beam)
+    _measure(queries, i, landmarks, search, _EXACTLY, search.met[:count])
+    return count
+
+
+@helper
+def search_all(queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, skipped: int) -> int:
+    """The same by measuring every landmark."""
     count = 0
     for node in range(len(landmarks.rows)):
-        met[count] = node
+        search.met[count] = node
         count += node != skipped
-    _clear(beam)
-    _measure(queries, i, on_grid[:0], landmarks, form, met, 0, count, beam)
+    _clear(search.beam)
+    _measure(queries, i, landmarks, search, _EXACTLY, search.met[:count])
     return count

@@ -13,17 +13,19 @@ from eigenfold_core.kernels.beam import (
     SMALLEST_SCALE,
     WEIGHT,
     Landmarks,
+    Search,
     distance_of,
     find_cells,
     remoteness_of,
-    search,
-    search_exactly,
+    search_all,
+    search_graph,
 )
 from eigenfold_core.kernels.compile import helper, kernel
 from eigenfold_core.kernels.lists import EMPTY, node_of, square_of
 from eigenfold_core.kernels.simd import prefetch
 
 _ONE_WAY = 1e-6
+_BEAM_STEP = 32  # keys that `insert` moves at once with the widest registers
 
 
 @helper
@@ -49,8 +51,11 @@ def extend(
     bandwidth: float,
     mutual: bool,
     width: int,
-    doubtful: float,
     form: int,
+    doubtful: float,
+    unit: float,
+    margin: float,
+    coded_from: float,
     averages: np.ndarray,
     remoteness: np.ndarray,
     chosen: np.ndarray,
@@ -60,17 +65,18 @@ def extend(
 ) -> None:
     """Weighted averages of `values`, and the distance to the landmarks over their local scale.
 
-    `width` is the beam's, or 0 for an exact search. A remoteness above `doubtful` gets a second look.
+    `width` is the beam's, or 0 for an exact search. The next five are as in `Search`.
     `left_out`, if not empty, names a landmark for each query to ignore.
     The last four arrays, if not empty, receive the fields of `Averages` that are optional.
     With `mutual`, an edge needs both ends' radii to reach; the rest count only where there is no such edge.
     """
     n, radii = len(landmarks.rows), landmarks.radii
-    beam = np.empty(max(width, k + 3), np.uint64)
-    marks = np.zeros(2 * (n // 64 + 1), np.uint64)
-    met = np.empty(min(n, 4096 + 64 * width) + 1, np.uint64)
+    rule = k, max(width, k + 3), form, doubtful, unit, margin, coded_from
+    beam = np.empty(-(-max(width, k + 3) // _BEAM_STEP) * _BEAM_STEP, np.uint64)
+    marks, placed = np.zeros((2, n // 64 + 1), np.uint64), np.zeros(landmarks.code_grid.shape, np.int16)
+    room = np.empty((2, max(min(n, 4096 + 64 * width), width) + 1), np.uint64)
+    search = of_all = Search(*rule, beam, room[0], room[1], marks, placed)
     regions, cells = np.empty(REGIONS_ENTERED, np.uint64), np.full((len(queries), CELLS_ENTERED), EMPTY)
-    on_grid = np.empty((min(len(landmarks.codes), 1), queries.shape[1]), np.float32)
     # Queries take their turns in cell order, so that each finds in the cache what the last one read.
     homes = np.zeros(len(queries), np.int64)
     for i in range(len(queries) if width else 0):
@@ -79,15 +85,12 @@ def extend(
     for i in np.argsort(homes):
         skipped = left_out[i] if len(left_out) else -1
         if width:
-            if skipped >= 0:
-                marks[skipped >> 6] = np.uint64(1) << np.uint64(skipped & 63)
-            room = met[: 4097 + 64 * width]
-            count = search(queries, i, on_grid, landmarks, k, doubtful, form, cells[i], marks, room, beam)
-            marks[max(skipped, 0) >> 6] = 0
+            met, count = search.met, search_graph(queries, i, landmarks, search, cells[i], skipped)
         if width == 0 or beam[k] == EMPTY:
-            if len(met) <= n:
-                met = np.empty(n + 1, np.uint64)
-            count = search_exactly(queries, i, on_grid, landmarks, skipped, form, met, beam)
+            if len(of_all.met) <= n:
+                room = np.empty((2, n + 1), np.uint64)
+                of_all = Search(*rule, beam, room[0], room[1], marks, placed)
+            met, count = of_all.met, search_all(queries, i, landmarks, of_all, skipped)
 
         for rank in range(nearest_keys.shape[1]):
             nearest_keys[i, rank] = beam[rank]

@@ -28,6 +28,16 @@ def square_of(key: np.uint64) -> np.float32:
 
 
 @helper
+def insert(keys: np.ndarray, key: np.uint64) -> None:
+    """Put `key` among sorted keys, and drop the last. Free of branches, which would be mispredicted."""
+    before = np.uint64(0)
+    for rank in range(len(keys)):
+        here = keys[rank]
+        keys[rank] = min(max(before, key), here)
+        before = here
+
+
+@helper
 def offer(lists: np.ndarray, row: int, key: np.uint64) -> None:
     """Put `key` in its place if it beats the last one and its node is not there yet."""
     width = lists.shape[1]
@@ -36,13 +46,8 @@ def offer(lists: np.ndarray, row: int, key: np.uint64) -> None:
     present = 0
     for rank in range(width):
         present += node_of(lists[row, rank]) == node_of(key)
-    if present:
-        return
-    before = np.uint64(0)
-    for rank in range(width):  # free of branches, which would be mispredicted
-        here = lists[row, rank]
-        lists[row, rank] = min(max(before, key), here)
-        before = here
+    if not present:
+        insert(lists[row], key)
 
 
 @kernel

@@ -115,12 +115,3 @@ def add_by_label(rows: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> None
     for i in range(len(rows)):
         for f in range(rows.shape[1]):
             sums[labels[i], f] += rows[i, f]
-
-
-@kernel
-def round_to_grid(rows: np.ndarray, grid: np.ndarray, codes: np.ndarray) -> None:
-    """codes = (rows - grid[:-1]) / grid[-1], to the nearest byte."""
-    factor = np.float32(1) / grid[-1]
-    for i in range(len(rows)):
-        for f in range(rows.shape[1]):
-            codes[i, f] = np.int32((rows[i, f] - grid[f]) * factor + np.float32(0.5))

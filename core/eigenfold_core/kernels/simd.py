@@ -60,7 +60,7 @@ def load(typing: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature, args)
-        return builder.load(builder.bitcast(address, context.get_value_type(vector).as_pointer()), align=4)
+        return builder.load(builder.bitcast(address, context.get_value_type(vector).as_pointer()), align=1)
 
     return vector(array, row, column, lanes), generate
 
@@ -107,6 +107,14 @@ def splat(typing: Any, value: Any, like: Any) -> Any:
     return like(value, like), generate
 
 
+def _dots_of_pairs(builder: Any, left: Any, right: Any, lanes: int) -> Any:
+    """Of int16, in `lanes` int32. LLVM knows this pattern, and makes one instruction of it on x86."""
+    halves, wide = (ir.VectorType(ir.IntType(bits), 2 * lanes) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(side, halves), wide) for side in (left, right)))
+    places = (ir.Constant(ir.VectorType(_I32, lanes), list(range(first, 2 * lanes, 2))) for first in (0, 1))
+    return builder.add(*(builder.shuffle_vector(products, products, mask) for mask in places))
+
+
 @intrinsic
 def add_product(typing: Any, total: Any, vector: Any, word: Any) -> Any:
     """total + vector * word. Each int32 is a pair of int16, and the product of two pairs is their dot."""
@@ -115,14 +123,39 @@ def add_product(typing: Any, total: Any, vector: Any, word: Any) -> Any:
         factors = args[1], _spread(context, builder, args[2], word, vector)
         if vector.dtype != types.int32:
             return builder.fadd(args[0], builder.fmul(*factors, flags=("contract",)), flags=("contract",))
-        # LLVM knows this pattern, and makes one or two instructions of it on x86.
-        halves, wide = (ir.VectorType(ir.IntType(bits), 2 * vector.lanes) for bits in (16, 32))
-        products = builder.mul(*(builder.sext(builder.bitcast(side, halves), wide) for side in factors))
-        places = (ir.Constant(args[0].type, list(range(first, wide.count, 2))) for first in (0, 1))
-        even, odd = (builder.shuffle_vector(products, products, mask) for mask in places)
-        return builder.add(args[0], builder.add(even, odd))
+        return builder.add(args[0], _dots_of_pairs(builder, *factors, vector.lanes))
 
     return total(total, vector, word), generate
+
+
+@intrinsic
+def squares_of_pairs(typing: Any, shorts: Any) -> Any:
+    """shorts[::2]² + shorts[1::2]², in int32."""
+    squares = Vector(types.int32, shorts.lanes // 2)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _dots_of_pairs(builder, args[0], args[0], squares.lanes)
+
+    return squares(shorts), generate
+
+
+@intrinsic
+def sum_of(typing: Any, integers: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind, name = ir.FunctionType(_I32, [args[0].type]), f"llvm.vector.reduce.add.v{integers.lanes}i32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return types.int32(integers), generate
+
+
+@intrinsic
+def as_shorts(typing: Any, octets: Any) -> Any:
+    shorts = Vector(types.int16, octets.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(args[0], context.get_value_type(shorts))
+
+    return shorts(octets), generate
 
 
 @intrinsic
@@ -156,7 +189,7 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), generate
 
 
-def _define(operation: Any, instruction: str) -> None:
+def _define(operation: Any, of_integers: str, of_floats: str = "") -> None:
     """Let `vector op vector` and `vector op number` work lane by lane."""
 
     @type_callable(operation)
@@ -168,8 +201,13 @@ def _define(operation: Any, instruction: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector, other = signature.args
         right = args[1] if other == vector else _spread(context, builder, args[1], other, vector)
-        return getattr(builder, instruction)(args[0], right, flags=("contract",))
+        if isinstance(vector.dtype, types.Integer):
+            return getattr(builder, of_integers)(args[0], right)
+        return getattr(builder, of_floats)(args[0], right, flags=("contract",))
 
 
-for _operation, _instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
-    _define(_operation, _instruction)
+_define(operator.add, "add", "fadd")
+_define(operator.sub, "sub", "fsub")
+_define(operator.mul, "mul", "fmul")
+_define(operator.and_, "and_")
+_define(operator.rshift, "lshr")

@@ -15,7 +15,11 @@ from eigenfold_core.settings import Metric
 _NONE_LEFT_OUT = np.empty(0, np.int64)
 _NO_NODES, _NO_SHARES = np.empty((0, 0), np.int64), np.empty((0, 0), np.float64)
 _NO_KEYS = np.empty((0, 0), np.uint64)
-_NO_CODES: dict[str, np.ndarray] = {"codes": np.empty((0, 0), np.uint8), "grid": np.empty(0, np.float32)}
+_NO_CODES: dict[str, np.ndarray] = {
+    "codes": np.empty((0, 0), np.uint8),
+    "code_grid": np.empty((2, 0), np.float32),
+    "code_reaches": np.empty(0, np.float32),
+}
 
 
 class Averages(NamedTuple):
@@ -33,8 +37,9 @@ class LandmarkIndex:
     def __init__(self, record: NeighborRecord, arrays: Mapping[str, np.ndarray], metric: Metric) -> None:
         arrays = {**_NO_CODES, **arrays}
         self.landmarks = Landmarks(*(read_only(arrays[name]) for name in Landmarks._fields))
-        search = record.beam, record.doubtful, form_of(metric)
-        self._rule = record.n_neighbors, record.bandwidth, record.mutual, *search
+        coded = record.codes.unit, record.codes.margin, record.codes.coded_from
+        search = record.beam, form_of(metric), record.doubtful
+        self._rule = record.n_neighbors, record.bandwidth, record.mutual, *search, *coded
 
     def average(
         self,

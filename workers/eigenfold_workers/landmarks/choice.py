@@ -16,7 +16,6 @@ from eigenfold_workers.graph.neighbors import Graph, build_graph, survey
 from eigenfold_workers.graph.walk import Walk, build_walk
 from eigenfold_workers.inputs.scan import scan
 from eigenfold_workers.inputs.sources import Tiles
-from eigenfold_workers.landmarks.codes import CODED_WIDTH
 from eigenfold_workers.solve.rounds import SPARE
 
 MODEL_BYTES = 512_000_000
@@ -42,8 +41,8 @@ class Chosen:
 
 
 def landmark_bytes(n_features: int, n_components: int, k: int) -> int:
-    """A row and any code of it, its values, its radii, and about 1.5 k edges."""
-    return 4 * (n_features + n_components + SPARE) + n_features * (n_features >= CODED_WIDTH) + 24 + 6 * k
+    """A row, its values, its radii, and about 1.5 k edges. Its code may add a third."""
+    return 4 * (n_features + n_components + SPARE) + 24 + 6 * k
 
 
 def landmark_count(n_nodes: int, n_features: int, k: int, settings: ModelSettings, budget: Budget) -> int:
@@ -55,7 +54,7 @@ def landmark_count(n_nodes: int, n_features: int, k: int, settings: ModelSetting
         fewer = max(room // each_of_fewer, 4 * settings.n_neighbors)
         return n_nodes if n_nodes * each <= room else min(fewer, int(0.9 * n_nodes))
     count = n_nodes if settings.landmarks == "all" else min(settings.landmarks, n_nodes)
-    needed = count * (int(1.25 * each) if count == n_nodes else 2 * each_of_fewer)
+    needed = count * (int(1.5 * each) if count == n_nodes else 2 * each_of_fewer)
     if needed > budget.lone_task_bytes:
         raise budget.refusal(f"a model of {count:,} landmarks", needed, "keep fewer landmarks")
     return count

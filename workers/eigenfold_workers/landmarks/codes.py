@@ -1,38 +1,95 @@
-"""A copy of wide landmarks at one byte a feature, by which the search finds its way."""
+"""Choosing and writing the landmarks' codes: the shortest that still tell neighbours apart."""
+
+import math
 
 import numpy as np
 
-from eigenfold_core.kernels.beam import CODED_FROM, SCALE
-from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.rows import round_to_grid
+from eigenfold_core.kernels.beam import OUTER, SCALE
+from eigenfold_core.kernels.codes import FARTHEST, LINE, LOW, STEP, encode, find_extent
+from eigenfold_core.kernels.lists import nodes_in
+from eigenfold_core.manifest import CodeRecord
 from eigenfold_core.projectors import PROJECTOR
 from eigenfold_workers.draft import Column, Draft
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.landmarks.choice import Chosen
 
-CODED_WIDTH = 256  # features; narrower rows cost too little to read
-
-
-def write_codes(runner: Runner, nodes: Table, radii: Table, draft: Draft) -> None:
-    """Unless 256 levels are too few to tell neighbours apart, as on a thin manifold."""
-    lows, highs, scales = zip(*runner.map(_extent, nodes.blocks, nodes=nodes, radii=radii), strict=True)
-    low = np.min(lows, axis=0)
-    step = (np.max(highs, axis=0) - low).max() / np.float32(255)
-    if np.median(scales) >= 2 * CODED_FROM * step > 0:
-        grid, codes = np.append(low, step), nodes.like("codes")
-        runner.map(_encode, nodes.blocks, nodes=nodes, grid=grid, out=codes)
-        draft.copy(runner, PROJECTOR, whole=True, codes=Column(codes, "codes"))
-        draft.write(PROJECTOR, grid=grid)
-        codes.drop()
+_LEAST_WIDTH = 40  # features; narrower rows cost little more to read than a code
+_SAMPLED_VALUES = 1 << 17
+_DEVIATIONS = 4  # of a coded distance, in the margin
+_LEAST_MARGINS = 8  # in a distance that codes can guide a search to
+_DIAGONAL = 0.5 * FARTHEST  # units, before steps are rounded up; queries may lie outside the grid
 
 
-def _extent(block: int, nodes: Table, radii: Table) -> tuple[np.ndarray, np.ndarray, float]:
+def write_codes(runner: Runner, chosen: Chosen, draft: Draft) -> CodeRecord:
+    """There are none where even 256 levels are too rough, as on a thin manifold."""
+    nodes, width, truth = chosen.nodes.table, chosen.nodes.n_features, chosen.graph.truth
+    if width < _LEAST_WIDTH:
+        return CodeRecord()
+    lows, highs = zip(*runner.map(_extent, nodes.blocks, nodes=nodes), strict=True)
+    low, high = np.min(lows, axis=0), np.max(highs, axis=0)
+    some = slice(None, None, 1 + len(truth.get(0, "nodes")) * width // _SAMPLED_VALUES)
+    sample, others = truth.get(0, "nodes")[some], nodes_in(truth.get(0, "lists"))[some, chosen.graph.k - 1]
+    rows, neighbors = np.split(nodes.take("rows", np.concatenate([sample, others])), 2)
+    scale, outer = chosen.walk.table.take("radii", sample).T[[SCALE, OUTER]]
+    unit = float(np.linalg.norm((high - low).astype(np.float64))) / _DIAGONAL
+    for per_byte in (2, 1) if width > LINE else (1,):
+        steps = np.maximum(np.ceil((high - low) / (unit * (15 if per_byte == 2 else 255))), 1)
+        margin, bias = _roughness(rows, neighbors, low, unit * steps, unit)
+        coded_from = math.sqrt(2 * bias + (_LEAST_MARGINS * margin) ** 2)
+        # Past the first bound, too many rows would be measured again; past the second, too many searches.
+        if margin <= np.median(outer - scale) and coded_from <= np.quantile(outer, 0.25):
+            break
+    else:
+        return CodeRecord()
+
+    code_bytes, out = LINE * math.ceil(width / per_byte / LINE), nodes.like("codes")
+    grid = np.zeros((2, per_byte * code_bytes), np.float32)
+    grid[LOW, :width], grid[STEP, :width] = low, steps
+    shared = {"low": low, "step": unit * steps, "code_bytes": code_bytes, "margin": margin, "bias": bias}
+    runner.map(_encode, nodes.blocks, nodes=nodes, radii=chosen.walk.table, out=out, **shared)
+    draft.copy(runner, PROJECTOR, whole=True, codes=Column(out, "codes"), code_reaches=Column(out, "reaches"))
+    draft.write(PROJECTOR, code_grid=grid)
+    out.drop()
+    return CodeRecord(unit=unit, margin=margin, coded_from=coded_from)
+
+
+def _roughness(
+    rows: np.ndarray, neighbors: np.ndarray, low: np.ndarray, step: np.ndarray, unit: float
+) -> tuple[float, float]:
+    """A coded square is d² + 2 d a + b, where the rounding has a along the line and a square of b.
+
+    Returns bounds on a and b.
+    """
+    rounding, lines = np.rint((rows - low) / step) * step + low - rows, rows - neighbors
+    along = (rounding * lines).sum(axis=1) / np.maximum(np.linalg.norm(lines, axis=1), unit)
+    of_query = unit**2 / 12  # it is rounded to whole units
+    variance, square = (
+        np.mean(along**2) + of_query,
+        np.square(rounding).sum(axis=1).max() + len(low) * of_query,
+    )
+    return _DEVIATIONS * math.sqrt(variance), float(square)
+
+
+def _extent(block: int, nodes: Table) -> tuple[np.ndarray, np.ndarray]:
     rows = nodes.get(block, "rows")
-    return rows.min(axis=0), rows.max(axis=0), float(np.median(radii.get(block, "radii")[:, SCALE]))
+    lows, highs = np.array(rows[0]), np.array(rows[0])
+    find_extent(rows, lows, highs)
+    return lows, highs
 
 
-def _encode(block: int, nodes: Table, grid: np.ndarray, out: Table) -> None:
+def _encode(
+    block: int,
+    nodes: Table,
+    radii: Table,
+    low: np.ndarray,
+    step: np.ndarray,
+    code_bytes: int,
+    margin: float,
+    bias: float,
+    out: Table,
+) -> None:
     rows = nodes.get(block, "rows")
-    codes = np.empty(rows.shape, np.uint8)
-    round_to_grid(rows, read_only(grid), codes)
-    out.put(block, codes=codes)
+    codes = np.zeros((len(rows), code_bytes), np.uint8)
+    encode(rows, low, 1 / step, codes)
+    out.put(block, codes=codes, reaches=(radii.get(block, "radii")[:, OUTER] + margin) ** 2 + bias)

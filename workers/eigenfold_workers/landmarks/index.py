@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from eigenfold_core.arrays import StoredArray
 from eigenfold_core.kernels.beam import SCALE
 from eigenfold_core.kernels.distances import EUCLIDEAN
 from eigenfold_core.kernels.lists import nodes_in
 from eigenfold_core.location import Folder
-from eigenfold_core.manifest import NeighborKind, NeighborRecord
+from eigenfold_core.manifest import CodeRecord, NeighborKind, NeighborRecord
 from eigenfold_core.metrics import form_of
 from eigenfold_core.projectors import PROJECTOR
 from eigenfold_core.projectors.search import Averages, LandmarkIndex
@@ -18,7 +19,7 @@ from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.adjacency import Adjacency, EdgeRule
 from eigenfold_workers.landmarks.choice import Chosen
-from eigenfold_workers.landmarks.codes import CODED_WIDTH, write_codes
+from eigenfold_workers.landmarks.codes import write_codes
 
 _NOVEL_SHARE = 0.01
 _EXACT_UP_TO = 4096  # landmarks, if they also hold no more than _EXACT_VALUES
@@ -38,11 +39,12 @@ def build_index(
 ) -> NeighborRecord:
     """Write the landmarks and their index, and tune the search. `rule` holds if they are all the nodes."""
     _write_index(runner, chosen, draft)
-    is_wide = chosen.nodes.n_features >= CODED_WIDTH
-    if is_wide and form_of(settings.metric) == EUCLIDEAN and _is_worth_an_index(chosen, chosen.graph.k):
-        write_codes(runner, chosen.nodes.table, chosen.walk.table, draft)
+    count = len(chosen.nodes)
+    is_small = count <= _EXACT_UP_TO and count * chosen.nodes.n_features <= _EXACT_VALUES
+    is_exact = is_small or count <= 16 * chosen.graph.k
+    has_codes = not is_exact and form_of(settings.metric) == EUCLIDEAN
     rule = rule if chosen.picked is None else EdgeRule()
-    untuned = NeighborRecord(
+    record = NeighborRecord(
         kind=kind,
         novelty_threshold=1,
         n_neighbors=min(chosen.graph.k, settings.n_neighbors) if kind == "median" else chosen.graph.k,
@@ -51,21 +53,19 @@ def build_index(
         t=settings.t,
         beam=0,
         doubtful=_NEVER,
+        codes=write_codes(runner, chosen, draft) if has_codes else CodeRecord(),
     )
-    return _tune_search(runner, chosen, draft, settings, untuned)
+    return _tune_search(runner, chosen, draft, settings, record, is_exact)
 
 
 def sharpen(runner: Runner, chosen: Chosen, draft: Draft, record: NeighborRecord, by: int) -> NeighborRecord:
     """Multiply the kernel's exponents `by` a number, by dividing the landmarks' scales."""
+    if by == 1:
+        return record
     _write_radii(runner, chosen.walk.table, draft, by)
     return record.model_copy(
         update={"novelty_threshold": by * record.novelty_threshold, "doubtful": by * record.doubtful}
     )
-
-
-def _is_worth_an_index(chosen: Chosen, k: int) -> bool:
-    count = len(chosen.nodes)
-    return count > 16 * k and (count > _EXACT_UP_TO or count * chosen.nodes.n_features > _EXACT_VALUES)
 
 
 def _write_radii(runner: Runner, table: Table, draft: Draft, sharpness: int = 1) -> None:
@@ -113,7 +113,12 @@ def _index_block(block: int, first_edge: int, table: Table, out: Table) -> None:
 
 
 def _tune_search(
-    runner: Runner, chosen: Chosen, draft: Draft, settings: ModelSettings, record: NeighborRecord
+    runner: Runner,
+    chosen: Chosen,
+    draft: Draft,
+    settings: ModelSettings,
+    record: NeighborRecord,
+    is_exact: bool,
 ) -> NeighborRecord:
     """Find the narrowest beam that meets the recall, and the novelty threshold.
 
@@ -130,7 +135,7 @@ def _tune_search(
         )
         return Averages(*map(np.concatenate, zip(*found, strict=True)))
 
-    if _is_worth_an_index(chosen, k):
+    if not is_exact:
         sample, nearest = (
             chosen.graph.truth.get(0, "nodes"),
             nodes_in(chosen.graph.truth.get(0, "lists"))[:, :k],
@@ -154,9 +159,8 @@ def _tune_search(
 
 def readers(runner: Runner, draft: Draft) -> int:
     """How many tasks may each hold the landmarks at once."""
-    size = sum(
-        4 * math.prod(record.shape) for name, record in draft.arrays.items() if name.startswith(PROJECTOR)
-    )
+    records = (record for name, record in draft.arrays.items() if name.startswith(PROJECTOR))
+    size = sum(StoredArray(draft.location, record).nbytes for record in records)
     return max(1, min(runner.budget.slots, runner.budget.lone_task_bytes // int(1.05 * size)))
 
 

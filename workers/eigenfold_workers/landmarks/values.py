@@ -7,7 +7,7 @@ import numpy as np
 from eigenfold_core.alignment import relative_error
 from eigenfold_core.arrays import StoredArray
 from eigenfold_core.kernels.beam import WEIGHT
-from eigenfold_core.manifest import ArrayRecord, NeighborRecord
+from eigenfold_core.manifest import ArrayRecord, CodeRecord, NeighborRecord
 from eigenfold_core.projectors import PROJECTOR, Projector, raw_projector
 from eigenfold_core.projectors.search import LandmarkIndex
 from eigenfold_core.settings import Metric
@@ -76,8 +76,8 @@ class Valuation:
         )
         return relative_error(projector.extend(np.ascontiguousarray(rows))[0][:, :count], values[:, :count])
 
-    def index(self, **changed: np.ndarray) -> LandmarkIndex:
-        return LandmarkIndex(self.record, self.draft.read(PROJECTOR) | changed, self.metric)
+    def index(self) -> LandmarkIndex:
+        return LandmarkIndex(self.record, self.draft.read(PROJECTOR), self.metric)
 
     def groups(self, runner: Runner) -> list[np.ndarray]:
         """The blocks, in as many groups as can each hold the model at once."""
@@ -104,7 +104,9 @@ class Valuation:
     ) -> None:
         radii = np.array(self.draft.array(PROJECTOR + "radii"))
         radii[self.of_landmarks(masses, "mass") == 0, WEIGHT] = 0
-        index, values = self.index(radii=radii), self.of_landmarks(vectors, "vectors")
+        uncoded = self.record.model_copy(update={"codes": CodeRecord()})  # a search by codes heeds no weight
+        index = LandmarkIndex(uncoded, self.draft.read(PROJECTOR) | {"radii": radii}, self.metric)
+        values = self.of_landmarks(vectors, "vectors")
         for block in blocks:
             is_island, placed = (
                 masses.get(block, "mass") == 0,
