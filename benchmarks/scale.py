@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +16,7 @@ import eigenfold
 from benchmarks import accuracy
 from benchmarks.inputs import DATA, path_of
 from benchmarks.measure import in_own_process, print_header, print_machine, print_row
+from eigenfold_core.manifest import Report
 
 
 class Stages(logging.Handler):
@@ -123,16 +125,25 @@ def refit(folder: Path) -> None:
     tonight = np.vstack([rows[20_000:], np.load(DATA / "shifted-held-out.npy")])
     eigenfold.fit(rows[:20_000], folder / "warm-up")
     eigenfold.refit(folder / "warm-up", rows[400:20_400])
-    eigenfold.fit(rows[:990_000], folder / "nightly")
-    reports = {
-        "cold": eigenfold.fit(tonight, folder / "cold").report,
-        "re-fit": eigenfold.refit(folder / "nightly", tonight).report,
-    }
-    stages = list(reports["cold"].seconds)
+    runs: dict[str, list[tuple[float, Report]]] = {"cold": [], "re-fit": []}
+    for _ in range(3):
+        eigenfold.fit(rows[:990_000], folder / "re-fit")
+        for name, found in runs.items():
+            started = time.perf_counter()
+            report = (
+                eigenfold.fit(tonight, folder / name)
+                if name == "cold"
+                else eigenfold.refit(folder / name, tonight)
+            ).report
+            found.append((time.perf_counter() - started, report))
+        for name in runs:
+            shutil.rmtree(folder / name)
+    stages = list(runs["cold"][0][1].seconds)
     print_header(("", "all", *stages, "recall", "passes"))
-    for name, report in reports.items():
-        seconds = (sum(report.seconds.values()), *(report.seconds[stage] for stage in stages))
-        print_row(name, *(f"{s:.2f}" for s in seconds), f"{report.recall:.3f}", report.passes)
+    for name, found in runs.items():
+        for whole, report in found:
+            seconds = (whole, *(report.seconds[stage] for stage in stages))
+            print_row(name, *(f"{s:.2f}" for s in seconds), f"{report.recall:.3f}", report.passes)
 
 
 if __name__ == "__main__":

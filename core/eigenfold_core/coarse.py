@@ -43,6 +43,9 @@ class Correction:
     rotation: np.ndarray
     coefficients: np.ndarray
 
+    def only(self, columns: np.ndarray) -> "Correction":
+        return Correction(self.values[columns], self.rotation[:, columns], self.coefficients[:, columns])
+
 
 class CoarseProblem:
     def __init__(
@@ -55,10 +58,10 @@ class CoarseProblem:
         self._solve = _factorise(
             self._stiffness + _SHIFT * (self._mass + sparse.diags_array(mass.diagonal()))
         )
-        has_mass = mass.diagonal() > 0
-        energies = stiffness.diagonal()[has_mass] / mass.diagonal()[has_mass]
+        self._energies = stiffness.diagonal() / np.maximum(mass.diagonal(), 1e-300)
         # An aggregate that is a piece of its own has no energy, but within it even a chain has this much.
-        self.typical_energy = max(float(np.median(energies)), min(10 * (self.size / n_rows) ** 2, 0.05))
+        least = min(10 * (self.size / n_rows) ** 2, 0.05)
+        self.typical_energy = max(float(np.median(self._energies[mass.diagonal() > 0])), least)
         self._constant = mass @ np.ones(self.size)
         self._noise = np.random.default_rng(seed).normal(size=(self.size, width))
         self.start = self._lowest(np.ones(self.size))
@@ -74,8 +77,17 @@ class CoarseProblem:
         is_low = self.start.values[-1] < self.typical_energy / 10
         if not is_low or np.count_nonzero(on_traps > 0.3) <= self._width // 8:
             return None
-        energies = self._stiffness.diagonal() / np.maximum(self._mass.diagonal(), 1e-300)
-        return self._lowest((np.arange(self.size) >= n_traps) & (energies > self.typical_energy / 8))
+        return self._lowest((np.arange(self.size) >= n_traps) & (self._energies > self.typical_energy / 8))
+
+    def start_around(self, restricted: np.ndarray) -> Correction:
+        """The start, turned so that its last vectors are those that known ones do not stand for.
+
+        `restricted` is Bᵀ M X of the known vectors, which will take the places after the constant.
+        """
+        turn = scipy.linalg.block_diag(1, np.linalg.svd(self.start.coefficients[:, 1:].T @ restricted)[0])
+        return Correction(
+            self.start.values @ turn**2, self.start.rotation @ turn, self.start.coefficients @ turn
+        )
 
     def correct(self, ritz: Projections, values: np.ndarray) -> Correction:
         """Rayleigh-Ritz on Ritz vectors and those coarse directions that their residuals point to.

@@ -6,6 +6,7 @@ is rough: there δ is what the coarse level can still gain, times its stiffening
 resolution.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,8 @@ CLUSTER = 0.05  # vectors whose 1 - λ are within this share of each other may m
 _SMALLEST_VALUE = 1e-12
 _ROUNDING = 1e-10  # of a Ritz value, relative to the block's largest
 _UNKNOWN = 1e6
+_FINISHED = 0.7  # of a vector's tolerance
+_UNCHANGED = 0.05  # the share of a corrected vector that is new
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,22 @@ def estimate(
     # The coarse level sees the nearest vector outside the block at `stiffening` times its value.
     understatement = np.maximum((stiffening * above - theta) / gaps, stiffening)
     gain = understatement * np.maximum(values[wanted] - corrected[wanted] - _ROUNDING * above, 0)
-    rough = np.maximum(resolution - theta, gaps)
+    # A coarse level that resolves little more than the block may miss the vectors just outside it.
+    rough = np.maximum(resolution - theta, gaps) if resolution > 2 * above else gaps
     excess = np.minimum(gain + squares / rough, squares / gaps)
     outside = np.sqrt(np.minimum(gain / gaps + squares / rough**2, squares / gaps**2))
     errors = outside + excess / (CLUSTER * theta)  # the last is mixing within the block
     return Estimate(np.sqrt(squares), errors, gaps, above, resolution)
+
+
+def unfinished(overlaps: np.ndarray, excesses: np.ndarray, step: int) -> np.ndarray:
+    """Which corrected vectors to go on with: all that need it, and others to make a multiple of `step`.
+
+    overlaps[i, j] is the inner product of Ritz vector i with corrected vector j. `excesses` are the errors of
+    the first non-trivial Ritz vectors over their tolerances.
+    """
+    inherited = np.sqrt(excesses**2 @ overlaps[1 : len(excesses) + 1] ** 2)
+    changes = np.abs(1 - np.square(overlaps).sum(axis=0))
+    # Guards never sit out: the estimate trusts them to show where the rest of the spectrum begins.
+    is_needed = (inherited > _FINISHED) | (changes > _UNCHANGED) | (np.arange(len(changes)) > len(excesses))
+    return np.sort(np.lexsort((inherited, is_needed))[-step * math.ceil(is_needed.sum() / step) :])

@@ -23,9 +23,23 @@ def group_by(labels: np.ndarray, n_labels: int) -> tuple[np.ndarray, np.ndarray]
     return order, starts
 
 
+def order_of(values: np.ndarray) -> np.ndarray:
+    """A stable order of integers from 0 up, several times as fast as NumPy's."""
+    return kernels.radix_order(values.astype(np.uint64), int(values.max(initial=0)).bit_length())
+
+
+def ranges_of(starts: np.ndarray | list[int], values: np.ndarray) -> np.ndarray:
+    """Which of consecutive groups holds each value."""
+    found = np.empty(values.shape, np.int64)
+    kernels.find_ranges(
+        np.array(starts, np.int64), read_only(values.astype(np.int64, copy=False).ravel()), found.reshape(-1)
+    )
+    return found
+
+
 def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One position for each distinct value, in rising order of value, and each value's rank among them."""
-    order = np.argsort(values)
+    order = order_of(values)
     ordered = values[order]
     is_new = np.ones(len(values), bool)
     is_new[1:] = ordered[1:] != ordered[:-1]

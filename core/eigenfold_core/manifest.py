@@ -44,9 +44,9 @@ class GramRecord(Record):
 class CodeRecord(Record):
     """Of the landmarks' codes, in prepared units."""
 
-    unit: float = 0  # of their grid; 0 means that there are none
-    margin: float = 0  # the most that a code adds to a distance
-    coded_from: float = 0  # the distance to the k-th landmark below which they are too rough
+    unit: float = 0.0  # of their grid; 0 means that there are none
+    margin: float = 0.0  # the most that a code adds to a distance
+    coded_from: float = 0.0  # the distance to the k-th landmark below which they are too rough
 
 
 NeighborKind = Literal["nystrom", "barycentric", "geodesic", "median"]
@@ -122,6 +122,7 @@ class Report(Record):
     islands: list[Piece] = []  # the largest that were placed by projection
     solver: str
     passes: int = 0
+    top: float | None = None  # an estimate from above of the largest 1 - eigenvalue, which a re-fit reuses
     residuals: list[float]  # |A x - (1 - eigenvalue) x| for each component
     errors: list[float]  # estimated relative error of each component
     landmarks: int | None = None

@@ -8,9 +8,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 import reference
-from eigenfold_core.grouping import hash_rows, squares_between
+from eigenfold_core.grouping import hash_rows, order_of, ranges_of, squares_between
 from eigenfold_core.kernels import codes, edges, product, prolongator
-from eigenfold_core.kernels.candidates import list_second_neighbors
+from eigenfold_core.kernels.candidates import list_second_neighbors, list_shortlists
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.distances import improve_with_pairs
 from eigenfold_core.kernels.lists import empty_lists, lists_of, nodes_in, squares_in
@@ -216,3 +216,25 @@ def test_coded_distances_are_those_to_the_rounded_rows(features, width, per_byte
     query = np.float32(low + unit * rng.integers(-300, 900, features))
     np.testing.assert_allclose(squares(query, coded, grid), ((rounded - query) ** 2).sum(axis=1), rtol=1e-6)
     assert not squares(query + 2000, coded, grid)  # its squares would overflow
+
+
+@pytest.mark.parametrize(("count", "bits"), [(0, 8), (500, 0), (500, 7), (5000, 23), (5000, 64)])
+def test_the_radix_order_is_the_stable_one(count, bits):
+    values = np.random.default_rng(0).integers(0, 2**bits, count, np.uint64)
+    np.testing.assert_array_equal(order_of(values), np.argsort(values, kind="stable"))
+
+
+@pytest.mark.parametrize("starts", [[0, 5], [0, 0, 3, 3, 4, 9000], [0, 1, 2, 2**31, 2**31 + 1, 2**33]])
+def test_values_are_found_in_their_ranges(starts):
+    values = np.r_[starts[:-1], np.random.default_rng(0).integers(starts[-1], size=100), starts[-1] - 1]
+    np.testing.assert_array_equal(ranges_of(starts, values), np.searchsorted(starts, values, "right") - 1)
+
+
+@pytest.mark.parametrize("length", [1, 7, 40])
+def test_a_shortlist_is_its_own_cell_and_the_nearest_others(length):
+    squares = np.random.default_rng(0).integers(0, 12, (5, 40)).astype(np.float32)  # with many ties
+    shortlists = np.empty((5, length), np.int64)
+    list_shortlists(squares.copy(), 10, shortlists)
+    for cell, (row, found) in enumerate(zip(squares, shortlists, strict=True), 10):
+        assert found[0] == cell and len(set(found)) == length
+        np.testing.assert_array_equal(np.sort(row[found[1:]]), np.sort(np.delete(row, cell))[: length - 1])

@@ -12,6 +12,7 @@ import eigenfold
 import reference
 from eigenfold_core import coarse
 from eigenfold_core.errors import ConvergenceError
+from eigenfold_workers.execution import budget
 from eigenfold_workers.graph.cells import _SMALLEST_BLOCK
 from eigenfold_workers.solve import rounds
 
@@ -216,3 +217,28 @@ def test_a_solver_out_of_passes_says_so_and_publishes_nothing(store, caplog):
     assert any(message.startswith("pass ") for message in caplog.messages)
     with pytest.raises(eigenfold.EigenfoldError, match="no current version"):
         eigenfold.load(store)
+
+
+def test_vectors_that_sit_out_a_round_are_still_right(monkeypatch):
+    widths, filtered = [], rounds.filtered
+
+    def watched(runner, operator, vectors, *rest):
+        widths.append(vectors.get(0, "x").shape[1])
+        return filtered(runner, operator, vectors, *rest)
+
+    monkeypatch.setattr(rounds, "filtered", watched)
+    reference.assert_solved(eigenfold.fit(reference.clusters(12_000), n_components=32))
+    assert min(widths) < widths[0]
+
+
+def test_vectors_that_do_not_fit_in_memory_come_out_the_same(monkeypatch):
+    rows = reference.clusters(12_000)
+    expected = np.asarray(eigenfold.fit(rows, workers=2).embedding)
+    monkeypatch.setattr(budget, "_KEPT_SHARE", 1e-4)
+    np.testing.assert_array_equal(eigenfold.fit(rows, workers=2).embedding, expected)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_block_that_ends_among_nearly_equal_eigenvalues_is_within_one_percent(seed):
+    model = eigenfold.fit(reference.noise(12_000, 10, seed), n_components=24)
+    reference.assert_solved(model, reference.spectrum_of(model, extra=24))

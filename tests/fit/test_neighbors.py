@@ -7,7 +7,9 @@ import pytest
 
 import eigenfold
 import reference
+from eigenfold_core.errors import InputError
 from eigenfold_workers.graph.neighbors import _EXACT_WORK
+from eigenfold_workers.graph.truth import Truth
 
 LAST_EXACT = math.isqrt(int(_EXACT_WORK / (20 + 32)))  # rows of 20 features
 
@@ -106,3 +108,20 @@ def test_real_molecular_distances_meet_recall_and_accuracy(real_data):
     model = eigenfold.fit(rows, n_components=6)
     assert reference.recall(rows, model.neighbors()[0]) >= 0.98
     reference.assert_solved(model)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_the_sample_that_measures_recall_has_its_exact_neighbours(monkeypatch, metric):
+    """Most cells of a roll lie too far from a sampled row to be searched."""
+    found, search = [], Truth.search
+
+    def watched(runner, nodes, *rest):
+        found.append((search(runner, nodes, *rest), nodes.table.whole("rows")))
+        raise InputError("enough")
+
+    monkeypatch.setattr(Truth, "search", watched)
+    with pytest.raises(InputError, match="enough"):
+        eigenfold.fit(reference.roll(12_000), metric=metric, workers=2)
+    truth, rows = found[0]
+    expected = reference.exact_neighbors(rows, 16, metric)[1][truth.nodes]
+    np.testing.assert_allclose(truth.distances, expected, rtol=1e-4)

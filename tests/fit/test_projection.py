@@ -252,5 +252,5 @@ def test_landmarks_give_the_same_answers_with_their_codes_as_without(features, c
 
 
 def test_a_thin_manifold_has_no_codes():
-    model = eigenfold.fit(reference.rectangle(20_000) @ reference.noise(2, 64), n_components=2)
+    model = eigenfold.fit(reference.rectangle(20_000, (100, 1)) @ reference.noise(2, 64), n_components=2)
     assert model.manifest.projector.codes == CodeRecord()

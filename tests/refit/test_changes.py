@@ -171,3 +171,11 @@ def test_a_refit_of_an_array_in_memory_asks_for_the_data(store):
 def test_a_refit_of_a_mistyped_store_creates_nothing(store, cli):
     result = cli("refit", store)
     assert result.code == 1 and "check the path" in result.err and not store.exists()
+
+
+@pytest.mark.parametrize("apart", [0, 4, 5.5, 7])
+def test_a_refit_finds_the_eigenvector_that_new_rows_bring(store, apart):
+    """The gaps are wide, so the previous vectors are only filtered, beside a rough coarse level."""
+    rows, group = noise(25_000, 6), noise(500, 6, seed=1) / 2 + apart * np.eye(6, dtype=np.float32)[0]
+    assert 1 - eigenfold.fit(rows, store, n_components=8).manifest.eigenvalues[-1] > 0.01
+    assert_solved(eigenfold.refit(store, np.vstack([rows[500:], group]), promote=True, new_frame=True))

@@ -9,6 +9,7 @@ from eigenfold_core.arrays import StoredArray
 from eigenfold_core.errors import DamagedError
 from eigenfold_core.location import Location
 from eigenfold_core.manifest import ArrayRecord
+from eigenfold_core.projectors import PROJECTOR
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 
@@ -71,6 +72,12 @@ class Draft:
         except DamagedError:
             return False
         return True
+
+    def most_held(self, runner: Runner) -> int:
+        """How many tasks may each hold the projector at once."""
+        records = (record for name, record in self.arrays.items() if name.startswith(PROJECTOR))
+        size = sum(StoredArray(self.location, record).nbytes for record in records)
+        return max(1, min(runner.budget.slots, runner.budget.lone_task_bytes // int(1.05 * size)))
 
     def array(self, name: str) -> np.ndarray:
         """A single-chunk array. It was just written, so it is not checked."""

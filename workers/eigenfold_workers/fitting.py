@@ -1,5 +1,6 @@
 """The one fit, whatever the input, the method and the machines."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -68,7 +69,11 @@ def run_fit(data: Any, store: Store, settings: Settings, weights: Any = None) ->
                 name = _draft_name(journal, store, settings, may_continue=isinstance(scratch, Folder))
                 draft = Draft(store.folder_of(name))
                 job = Job(runner, journal, scanned, settings.model, draft, previous)
-                manifest = finish(job, method_for(settings).fit(job), labels, name, served, settings)
+                fitted = method_for(settings).fit(job)
+                with ThreadPoolExecutor(1) as meanwhile:
+                    synced = meanwhile.submit(draft.location.sync)
+                    manifest = finish(job, fitted, labels, name, served, settings)
+                    synced.result()
                 outcome = offer(store, store.commit(manifest), served, settings.promote)
         except InputError:
             runner.close()

@@ -1,6 +1,8 @@
 """From a method's result to a finished version: align it, write its coordinates, and judge it."""
 
 from datetime import UTC, datetime
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -102,15 +104,23 @@ def _align(
         n for n in sorted(_MEANING) if getattr(job.settings, n) != getattr(current.manifest.settings, n)
     ]:
         return own_frame, None, [other.format(", ".join(changed))]
+    calls: list[Any] = [
+        partial(_as_served, current, anchors, names),
+        partial(_raw_coordinates, job.draft, fitted.projector, job.settings.metric, anchors),
+    ]
+    both_fit = all(
+        d.most_held(job.runner) > 1 for d in (job.draft, Draft(current.location, current.manifest.arrays))
+    )
     try:
-        wanted = job.runner.one(_as_served, current, anchors, names)
+        wanted, raw = (
+            job.runner.map(call, calls) if both_fit else (job.runner.one(call, each) for each in calls)
+        )
     except DamagedError:
         return own_frame, None, [f"the current version, {current.name}, is too damaged to align to"]
     except InputError:
         return own_frame, None, [other.format("the names or the number of features")]
     if not np.isfinite(wanted.coordinates).all():
         return own_frame, None, ["some of its rows are too large for the current version to place"]
-    raw = job.runner.one(_raw_coordinates, job.draft, fitted.projector, job.settings.metric, anchors)
     clusters = None if wanted.clusters is None else (raw, wanted.clusters)
     return Alignment.to(current, hashes, raw, wanted.coordinates.astype(np.float64)), clusters, []
 

@@ -126,7 +126,7 @@ def _keep_possible(landmarks: Landmarks, search: Search, count: int) -> int:
     nearest, kept = np.float32(distance_of(search.beam[search.k + 2]) + search.margin), 0
     for key in search.met[:count]:
         search.met[kept] = node_of(key)
-        kept += square_of(key) <= max(nearest * nearest, landmarks.code_reaches[node_of(key)])
+        kept += int(square_of(key) <= max(nearest * nearest, landmarks.code_reaches[node_of(key)]))
     return kept
 
 

@@ -10,6 +10,28 @@ from eigenfold_core.kernels.tiles import LIMIT, TILE, Work
 
 
 @kernel
+def list_shortlists(squares: np.ndarray, first: int, shortlists: np.ndarray) -> None:
+    """For row g of the squares, none negative: cell first + g, then the nearest others, in no order."""
+    bits, others = squares.view(np.int32), shortlists.shape[1] - 1  # such floats sort as their bits do
+    for g in range(len(bits)):
+        bits[g, first + g], limit = 0x7FFFFFFF, np.int32(0)
+        for bit in range(30, -1, -1):  # the highest limit that no more than the wanted are below
+            trial, below = np.int32(limit | 1 << bit), np.int32(0)
+            for c in range(bits.shape[1]):
+                below = np.int32(below + (bits[g, c] < trial))
+            limit = trial if below <= others else limit
+            if below == others:
+                break
+        shortlists[g, 0], count = first + g, 0
+        for is_tied in range(2):
+            for c in range(bits.shape[1] if count < others else 0):
+                if (bits[g, c] == limit if is_tied else bits[g, c] < limit) and count < others:
+                    count += 1
+                    shortlists[g, count] = c
+        bits[g, first + g] = 0
+
+
+@kernel
 def list_probes(
     rows: np.ndarray,
     askers: np.ndarray,
@@ -75,15 +97,15 @@ def list_second_neighbors(
     Row i is node own[i], and the lists it follows are their_lists[slots[i]]. `seen` is a direct-mapped
     table of a power-of-two size; a collision only costs a repeated pair.
     """
-    count, mask = 0, len(seen) - 1
+    count, mask = np.uint64(0), np.uint64(len(seen) - 1)
     for i in range(len(lists)):
-        stamp = (i + 1) << 32
-        for rank in range(lists.shape[1]):
-            seen[node_of(lists[i, rank]) & mask] = stamp | node_of(lists[i, rank])
-        for rank in range(slots.shape[1]):
-            for second in range(their_lists.shape[1]):
-                node = node_of(their_lists[slots[i, rank], second])
-                out[count, 0], out[count, 1] = i, node
-                count += (seen[node & mask] != stamp | node) & (node != NO_NODE) & (node != own[i])
-                seen[node & mask] = stamp | node
-    return count
+        stamp, itself = (i + 1) << 32, own[i]
+        for key in lists[i]:
+            seen[key & mask] = stamp | node_of(key)
+        for slot in slots[i]:
+            for rank in range(their_lists.shape[1]):
+                key = their_lists[slot, rank]
+                node, last = node_of(key), seen[key & mask]
+                seen[key & mask], out[count, 0], out[count, 1] = stamp | node, i, node
+                count += np.uint64((last != stamp | node) & (node != NO_NODE) & (node != itself))
+    return int(count)

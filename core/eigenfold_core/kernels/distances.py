@@ -52,6 +52,14 @@ def exact_squares(queries: np.ndarray, targets: np.ndarray, form: int, out: np.n
             out[i, j] = square_between(queries, i, targets, j, form)
 
 
+@kernel
+def measure_cells(rows: np.ndarray, centres: np.ndarray, starts: np.ndarray, squares: np.ndarray) -> None:
+    """The largest squared distance from each centre to a row of its cell. `squares` come in as zeros."""
+    for cell in range(len(centres)):
+        for i in range(starts[cell], starts[cell + 1]):
+            squares[cell] = max(squares[cell], square_between(rows, i, centres, cell, EUCLIDEAN))
+
+
 @helper
 def _enclosing(bounds: np.ndarray, r: int, count: int, wanted: int) -> np.float32:
     """A value that `wanted` of bounds[r, :count] do not exceed, and not many more, by bisection."""

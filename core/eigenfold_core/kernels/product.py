@@ -50,17 +50,18 @@ def recur(
     width, last_edge = x.shape[1], len(columns) - 1
     jump = (address_of(ghosts) - address_of(x)) // x.itemsize - x.size  # from the end of x to the ghosts
     for i in range(len(x)):
-        for left in range(0, width, 2 * LANES):  # two vectors at once, or the last one twice
+        for left in range(0, width, 2 * LANES):  # two vectors at once, where there are two
             right = min(left + LANES, width - LANES)
             mine_left, mine_right = load(x, i, left, LANES), load(x, i, right, LANES)
             sum_left = sum_right = splat(0, mine_left)
             for e in range(indptr[i], indptr[i + 1]):
                 coming = _place(columns, min(e + _AHEAD, last_edge), x, jump)
-                prefetch(x, 0, coming + left)
-                prefetch(x, 0, coming + right)
                 place, step = _place(columns, e, x, jump), steps[np.uint64(e)]
+                prefetch(x, 0, coming + left)
                 sum_left = sum_left + (mine_left - load(x, 0, place + left, LANES)) * step
-                sum_right = sum_right + (mine_right - load(x, 0, place + right, LANES)) * step
+                if right != left:
+                    prefetch(x, 0, coming + right)
+                    sum_right = sum_right + (mine_right - load(x, 0, place + right, LANES)) * step
             _combine(sum_left, x, earlier, terms, i, left, out)
             if right != left:
                 _combine(sum_right, x, earlier, terms, i, right, out)

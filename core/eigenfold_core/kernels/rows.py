@@ -8,6 +8,7 @@ from eigenfold_core.result import RowStatus
 # Far beyond any fitted row, and small enough that squared distances stay finite in float32.
 FARTHEST = 1e14
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_DIGIT_BITS = 11
 _NOT_FINITE, _ZERO_VECTOR = int(RowStatus.NOT_FINITE), int(RowStatus.ZERO_VECTOR)
 
 
@@ -108,6 +109,45 @@ def group_order(labels: np.ndarray, starts: np.ndarray, order: np.ndarray) -> No
     for label in range(len(starts) - 1, 0, -1):
         starts[label] = starts[label - 1]
     starts[0] = 0
+
+
+@kernel
+def radix_order(keys: np.ndarray, bits: int) -> np.ndarray:
+    """A stable order of uint64 keys below 2^bits. `keys` is used up."""
+    passes = -(-bits // _DIGIT_BITS)
+    step = -(-bits // max(passes, 1))
+    mask, starts = np.uint64((1 << step) - 1), np.empty(1 << step, np.uint64)
+    order, moved_order, moved_keys = np.arange(len(keys)), np.empty(len(keys), np.int64), np.empty_like(keys)
+    for turn in range(passes):
+        shift, total = np.uint64(turn * step), np.uint64(0)
+        starts[:] = 0
+        for key in keys:
+            starts[key >> shift & mask] += np.uint64(1)
+        for digit in range(len(starts)):
+            starts[digit], total = total, total + starts[digit]
+        for i in range(len(keys)):
+            place = starts[keys[i] >> shift & mask]
+            starts[keys[i] >> shift & mask] = place + np.uint64(1)
+            moved_keys[place], moved_order[place] = keys[i], order[i]
+        keys, moved_keys, order, moved_order = moved_keys, keys, moved_order, order
+    return order
+
+
+@kernel
+def find_ranges(starts: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """For each value from 0 up to starts[-1], the last of the sorted `starts` that does not exceed it."""
+    shift, guesses, found = 0, np.empty(1 << _DIGIT_BITS, np.int64), 0
+    while starts[-1] >> shift >= len(guesses):
+        shift += 1
+    for place in range(len(guesses)):
+        while found + 1 < len(starts) and starts[found + 1] <= place << shift:
+            found += 1
+        guesses[place] = found
+    for i in range(len(values)):
+        found = guesses[min(values[i] >> shift, len(guesses) - 1)]
+        while found + 1 < len(starts) and starts[found + 1] <= values[i]:
+            found += 1
+        out[i] = found
 
 
 @kernel

@@ -53,8 +53,11 @@ class Location(ABC):
     def held(self) -> AbstractContextManager[None]:
         """Hold a folder until the block ends or the process dies."""
 
-    def flush(self) -> None:  # noqa: B027  (an object store's writes are durable)
-        """Make all that was written here survive a power cut, and delete what killed writers left."""
+    def sync(self) -> None:  # noqa: B027  (an object store's writes are durable)
+        """Make all that was written here so far survive a power cut."""
+
+    def flush(self) -> None:  # noqa: B027
+        """The same once all writers have ended, and delete what killed ones left."""
 
     def remove_if_empty(self) -> None:  # noqa: B027  (an object store has no folders)
         """Delete this folder if nothing is in it."""

@@ -73,6 +73,18 @@ class Folder(Location):
         with self._staged(key, parts, durable) as partial:
             partial.replace(self.path / key)
 
+    def write_over(self, dead: str, key: str, *parts: Bytes) -> None:
+        """Like `write`, into the pages of a file that nobody will read again, if it exists."""
+        try:
+            with self._explained("write", key):
+                with (self.path / dead).open("r+b") as file:
+                    file.writelines(parts)
+                    file.truncate()
+                (self.path / key).parent.mkdir(exist_ok=True)
+                (self.path / dead).replace(self.path / key)
+        except MissingError:
+            self.write(key, *parts)
+
     def create(self, key: str, data: bytes) -> bool:
         with self._staged(key, (data,), durable=True) as partial:
             try:
@@ -134,15 +146,15 @@ class Folder(Location):
                 raise busy(self)
             yield
 
+    def sync(self) -> None:
+        if self.owner is None:  # a temporary folder would not be found again
+            with self._explained("write", ""), ThreadPoolExecutor(16) as pool:  # they are committed together
+                list(pool.map(_sync, [self.path.parent, self.path, *self.path.rglob("*")]))
+
     def flush(self) -> None:
         for partial in self.path.rglob(".*.partial"):
             self.remove(str(partial.relative_to(self.path)))
-        if self.owner is None:  # a temporary folder would not be found again
-            with (
-                self._explained("write", ""),
-                ThreadPoolExecutor(16) as pool,
-            ):  # the disk commits them together
-                list(pool.map(_sync, [self.path.parent, self.path, *self.path.rglob("*")]))
+        self.sync()
 
     def remove_if_empty(self) -> None:
         with suppress(OSError):

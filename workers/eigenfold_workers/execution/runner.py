@@ -65,11 +65,10 @@ class ThreadRunner(Runner):
         self._limits.restore_original_limits()
 
     def _run(self, name: str, calls: Sequence[Callable[[], Result]]) -> list[Result]:
-        if len(calls) == 1:
-            return [calls[0]()]
         graph = {(name, number): (call,) for number, call in enumerate(calls)}
-        results = dask.threaded.get(graph, list(graph), pool=self._pool)
-        if self.budget.is_tight:
+        results = [calls[0]()] if len(calls) == 1 else dask.threaded.get(graph, list(graph), pool=self._pool)
+        self.scratch.free_buffers()
+        if self.budget.is_tight and len(calls) > 1:
             release_free_memory()
         return list(results)
 

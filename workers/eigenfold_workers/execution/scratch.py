@@ -1,7 +1,7 @@
 """Where tasks leave arrays for later tasks. Tasks carry references to these, never the data.
 
-Every array is written once under a name of its own, so a task may run twice and a lost worker
-loses nothing. On one machine, short-lived arrays stay in memory for as long as there is room.
+On a cluster every array is written once under a name of its own, so a task may run twice and a lost
+worker loses nothing. On one machine, short-lived arrays stay in memory for as long as there is room.
 """
 
 import io
@@ -21,8 +21,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from eigenfold_core.arrays import bytes_of
 from eigenfold_core.errors import DamagedError
-from eigenfold_core.grouping import group_by, starts_of
+from eigenfold_core.grouping import group_by, ranges_of, starts_of
 from eigenfold_core.kernels.compile import read_only
+from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_core.location import Folder, Location
 
 _HEADER_BYTES = 128  # of a .npy file with one or two plain dimensions
@@ -41,6 +42,7 @@ class Scratch:
         self._kept: dict[str, np.ndarray] = {}
         self._open: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
         self._never_written: set[str] = set()
+        self._buffers: dict[tuple[int, str], np.ndarray] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,7 +60,8 @@ class Scratch:
             self._never_written.add(name)
         return Table(scratch=self, name=name, starts=[int(start) for start in starts], durable=durable)
 
-    def put(self, table: str, key: str, array: np.ndarray, durable: bool) -> None:
+    def put(self, table: str, key: str, array: np.ndarray, durable: bool, dead: str = "") -> None:
+        """`dead` is the key of an array whose last reader is the caller."""
         key = f"{table}/{key}"
         array = np.ascontiguousarray(array)
         size = _held_bytes(array)
@@ -66,12 +69,17 @@ class Scratch:
             if not durable and size < self.room:
                 self.room -= size
                 self._kept[key] = read_only(array)
+                self._buffers = {use: b for use, b in self._buffers.items() if b.base is not array.base}
                 return
             self._never_written.discard(table)
             self.bytes_written += array.nbytes
         header = io.BytesIO()
         np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
-        self.location.write(key, header.getvalue(), bytes_of(array))
+        # On a cluster a task may run twice, and read the dead array again.
+        if dead and self.room and not durable and isinstance(self.location, Folder):
+            self.location.write_over(dead, key, header.getvalue(), bytes_of(array))
+        else:
+            self.location.write(key, header.getvalue(), bytes_of(array))
 
     def get(self, key: str, start: int = 0, stop: int | None = None, share: float = 1) -> np.ndarray:
         """Rows `start` to `stop` of an array, read-only. The caller will look at this `share` of them."""
@@ -95,6 +103,20 @@ class Scratch:
                 array = array.view()
                 array.flags.writeable = True
         return array
+
+    def buffer(self, use: str, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+        """An empty array that may be `put`, and is otherwise overwritten at this thread's next such `use`.
+
+        With many blocks, clearing fresh pages for each would take a fifth of a solver's pass.
+        """
+        key, size = (threading.get_ident(), use), math.prod(shape) * dtype.itemsize
+        with self._lock:
+            if key not in self._buffers or self._buffers[key].size < size:
+                self._buffers[key] = aligned_empty((1, size), np.uint8)
+            return self._buffers[key][0, :size].view(dtype).reshape(shape)
+
+    def free_buffers(self) -> None:
+        self._buffers = {}
 
     def fetch_each(self, fetch: Callable[[int], Fetched], numbers: Sequence[int]) -> Iterable[Fetched]:
         """Files are mapped one at a time, to bound memory; requests overlap, to hide their latency."""
@@ -176,9 +198,11 @@ class Table(BaseModel):
         """This table, now that the sizes of its blocks are known."""
         return self.model_copy(update={"starts": starts_of(list(sizes)).tolist()})
 
-    def put(self, block: int, **columns: np.ndarray) -> None:
+    def put(self, block: int, over: "Table | None" = None, /, **columns: np.ndarray) -> None:
+        """The same arrays of the table `over` may be overwritten, which is quicker than taking new pages."""
         for column, array in columns.items():
-            self.scratch.put(self.name, f"{column}.{block}.npy", array, self.durable)
+            key = f"{column}.{block}.npy"
+            self.scratch.put(self.name, key, array, self.durable, f"{over.name}/{key}" if over else "")
 
     def get(
         self, block: int, column: str, start: int = 0, stop: int | None = None, share: float = 1
@@ -194,7 +218,7 @@ class Table(BaseModel):
         return np.array(self.get(block, column)) if array is None else array
 
     def block_of(self, rows: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.starts, rows, side="right") - 1
+        return ranges_of(self.starts, rows)
 
     def spans(self, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         """Each block that holds some of the rows `start` to `stop`, and which of its own those are."""

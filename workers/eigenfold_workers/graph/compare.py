@@ -49,20 +49,17 @@ def compare(visitors: Rows, probes: np.ndarray, hosts: Rows, cell_starts: np.nda
     )
 
 
-def compare_with_all(visitors: Rows, hosts: Rows, cell_starts: np.ndarray, form: int) -> None:
-    """An exact search of the hosts, whose own lists are left alone."""
+def compare_with_all(
+    visitors: Rows, hosts: Rows, cell_starts: np.ndarray, form: int, only: np.ndarray | None = None
+) -> None:
+    """An exact search of the hosts, whose own lists are left alone. `only` is a mask of (cell, visitor)."""
     step = max(1, (1 << 20) // len(visitors))
     for first in range(0, len(cell_starts) - 1, step):
         starts = cell_starts[first : first + step + 1]
         part = slice(*starts[[0, -1]] - cell_starts[0])
-        probes = np.indices((len(starts) - 1, len(visitors)), np.int32).reshape(2, -1)[::-1].T
-        compare(
-            visitors,
-            probes,
-            Rows(hosts.values[part], hosts.nodes[part], visitors.lists[:0]),
-            starts,
-            form,
-        )
+        is_probed = np.ones((len(starts) - 1, len(visitors)), bool) if only is None else only[first:][:step]
+        some = Rows(hosts.values[part], hosts.nodes[part], visitors.lists[:0])
+        compare(visitors, np.argwhere(is_probed)[:, ::-1], some, starts, form)
 
 
 def merged(cells: Cells, least: int) -> Cells:

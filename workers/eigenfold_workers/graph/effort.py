@@ -85,13 +85,13 @@ def choose_effort(
     misses = (1 - recall) * _MISSES_AIMED_AT
     reach, before_refining = reach_for(0.9 * misses), reach_for(_REFINEMENT_GAIN * misses)
     if may_refine and compared(before_refining) + _REFINEMENT_COST * k * k < compared(reach):
-        reach = before_refining
+        reach, misses = before_refining, _REFINEMENT_GAIN * misses
     while reach < 1 and compared(1.25 * reach) <= min(_ALWAYS_COMPARED / rows.shape[1], 4096):
         reach = max(1.25 * reach, 0.05)
     probed = costs <= reach
     shortlist = int(np.quantile(places, 1 - 0.1 * misses, method="higher")) + 16 + int((sizes <= k).sum())
-    # The few rows that a shortlist fails, it fails badly; a longer one is cheap beside the probes.
-    shortlist = max(shortlist, min(4 * shortlist, int(compared(reach) / 4)))
+    # The few rows that a shortlist fails, it fails badly; a longer one is cheap where all rows share it.
+    shortlist = max(shortlist, min((4 if mutual else 2) * shortlist, int(compared(reach) / 4)))
     blocks = np.mean([len(np.unique(block_of_cell[row])) - 1 for row in probed])
     return Effort(reach, min(shortlist, len(sizes)), float(probed.sum(axis=1).mean()), float(blocks))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenfold_core.arrays import StoredArray
-from eigenfold_core.grouping import nearest_centre
+from eigenfold_core.grouping import nearest_centre, order_of
 from eigenfold_core.kernels.lists import EMPTY, NO_NODE, empty_lists, nodes_in
 from eigenfold_core.preparation import ARRAYS, Preparation
 from eigenfold_core.projectors import PROJECTOR
@@ -19,6 +19,7 @@ from eigenfold_workers.execution.scratch import Table
 
 GRAPH = "graph/"  # the group within a version
 _GUESSED_FROM = 12  # neighbours
+_GUESSED_AT_ONCE = 16_384  # nodes
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class KnownRegions:
         if start == stop:
             return origin, None
         stored = self.hashes[start - offset : stop - offset]
-        order = np.argsort(stored)
+        order = order_of(stored)
         nearest = order[np.minimum(np.searchsorted(stored[order], hashes), len(order) - 1)]
         is_old = stored[nearest] == hashes
         origin[is_old] = start + nearest[is_old]
@@ -127,7 +128,10 @@ def _guess_new_nodes(block: int, nodes: Table, lists: Table, vectors: Table) -> 
     new = np.flatnonzero(nodes.get(block, "origin") < 0)
     near = nodes_in(lists.get(block, "lists")[new, :_GUESSED_FROM])
     is_old = nodes.take("origin", near.ravel()).reshape(near.shape) >= 0
-    sums = sum(vectors.take("vectors", ids) * old[:, None] for ids, old in zip(near.T, is_old.T, strict=True))
+    sums = np.zeros((len(new), vectors.get(block, "vectors", 0, 0).shape[1]), np.float32)
+    for some in np.array_split(np.arange(len(new)), 1 + len(new) // _GUESSED_AT_ONCE):
+        values = vectors.take("vectors", near[some].ravel()).reshape(*near[some].shape, sums.shape[1])
+        sums[some] = np.einsum("ijk,ij->ik", values, is_old[some])
     vectors.put(block, new=new, guesses=sums / np.maximum(is_old.sum(axis=1, keepdims=True), 1))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenfold_core.grouping import distinct, squares_between, starts_of
-from eigenfold_core.kernels.candidates import list_probes
+from eigenfold_core.kernels.candidates import list_probes, list_shortlists
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.lists import merge
 from eigenfold_core.kernels.tiles import TILE, workspace
@@ -99,14 +99,15 @@ class Probing:
         striped = np.array_split(np.array(mine), stripe[1])[stripe[0]]
         centres = read_only(cells.centres)
         work = workspace(length, centres.shape[1], rounded=True)
-        for some in np.array_split(striped, 1 + len(striped) * len(centres) // (1 << 21)):
+        for some in np.array_split(striped, 1 + len(striped) * len(centres) // (1 << 22)):
             if not len(some):
                 continue
-            gap_squares = squares_between(centres[some], centres)
-            gap_squares[np.arange(len(some)), some] = -np.inf  # a cell comes first in its own shortlist
-            near = np.ascontiguousarray(np.argpartition(gap_squares, length - 1, axis=1)[:, :length])
-            near = np.take_along_axis(near, np.argsort(np.take_along_axis(gap_squares, near, 1), axis=1), 1)
-            gaps = 2 * np.sqrt(np.maximum(np.take_along_axis(gap_squares, near, 1), 1e-30))
+            gap_squares, near = (
+                squares_between(centres[some], centres),
+                np.empty((len(some), length), np.int64),
+            )
+            list_shortlists(np.maximum(gap_squares, np.float32(1e-30), out=gap_squares), some[0], near)
+            gaps = 2 * np.sqrt(np.take_along_axis(gap_squares, near, 1))
             starts = asker_starts[some[0] : some[-1] + 2]
             done = int(starts[0])
             while done < starts[-1]:

@@ -11,7 +11,7 @@ from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 
 _FOLLOWED = 24  # of each neighbour's own neighbours
-_THROUGH_FOR_GAPS = 4
+_THROUGH_FOR_GAPS = 3
 _BYTES_PER_PAIR = 48
 _MOST_FETCHED_BLOCKS = 8
 

@@ -4,13 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eigenfold_core.grouping import ranges_of
+from eigenfold_core.kernels.distances import EUCLIDEAN, exact_squares, measure_cells
 from eigenfold_core.kernels.lists import empty_lists, squares_in
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.cells import Nodes
-from eigenfold_workers.graph.compare import Rows, compare_with_all
+from eigenfold_workers.graph.compare import Rows, compare, compare_with_all
 
 SAMPLE = 512
+_ROUNDING = 1.001
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,11 @@ class Truth:
         queries = runner.scratch.table("sample")
         queries.put(0, rows=nodes.table.take("rows", sample), nodes=sample)
         found, best = nodes.table.like("found"), empty_lists(len(sample), width)
-        runner.map(
-            _search_block, found.blocks, nodes=nodes, queries=queries, width=width, form=form, out=found
-        )
+        shared = {"nodes": nodes, "queries": queries, "width": width, "form": form}
+        bounds = np.full(len(sample), np.inf, np.float32)
+        if runner.scratch.is_mapped:  # an object store would have to send every block twice
+            bounds = np.concatenate(runner.map(_bounds_in_own_cells, found.blocks, **shared))
+        runner.map(_search_block, found.blocks, bounds=bounds, out=found, **shared)
         for block in found.blocks:
             best = np.sort(np.hstack([best, found.get(block, "lists")]), axis=1)[:, :width]
         queries.drop()
@@ -45,10 +50,27 @@ class Truth:
         return float(found.mean()), float(found.std() / np.sqrt(len(found)))
 
 
-def _search_block(block: int, nodes: Nodes, queries: Table, width: int, form: int, out: Table) -> None:
+def _bounds_in_own_cells(block: int, nodes: Nodes, queries: Table, width: int, form: int) -> np.ndarray:
+    """For the block's share of the sample, a distance within which each has `width` neighbours."""
+    (start, stop), ids, starts = nodes.table.span(block), queries.get(0, "nodes"), nodes.cells().starts
+    here, starts = slice(*np.searchsorted(ids, [start, stop])), starts[(starts >= start) & (starts <= stop)]
+    sample = Rows(queries.get(0, "rows")[here], np.array(ids[here]), empty_lists(len(ids[here]), width))
+    probes = np.column_stack([np.arange(len(sample)), ranges_of(starts, sample.nodes)])
+    compare(sample, probes, Rows.of_block(nodes.table, block, sample.lists[:0]), starts, form)
+    return np.sqrt(squares_in(sample.lists)[:, -1])
+
+
+def _search_block(
+    block: int, nodes: Nodes, queries: Table, width: int, form: int, bounds: np.ndarray, out: Table
+) -> None:
+    """A cell is skipped where the ball that holds it lies beyond a query's bound."""
     ids, cells = np.array(queries.get(0, "nodes")), nodes.cells()
     sample = Rows(queries.get(0, "rows"), ids, empty_lists(len(ids), width))
-    mine = cells.within(*nodes.table.span(block))
-    hosts = Rows.of_block(nodes.table, block, sample.lists[:0])
-    compare_with_all(sample, hosts, cells.starts[mine.start : mine.stop + 1], form)
+    mine, hosts = cells.within(*nodes.table.span(block)), Rows.of_block(nodes.table, block, sample.lists[:0])
+    centres, starts = cells.centres[mine.start : mine.stop], cells.starts[mine.start : mine.stop + 1]
+    extents, squares = np.zeros(len(mine), np.float32), np.empty((len(mine), len(ids)), np.float32)
+    measure_cells(hosts.values, centres, starts - starts[0], extents)
+    exact_squares(centres, sample.values, EUCLIDEAN, squares)
+    is_possible = np.sqrt(squares) <= _ROUNDING * (np.sqrt(extents)[:, None] + bounds)
+    compare_with_all(sample, hosts, starts, form, is_possible)
     out.put(block, lists=sample.lists)

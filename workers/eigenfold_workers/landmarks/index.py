@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from eigenfold_core.arrays import StoredArray
 from eigenfold_core.kernels.beam import SCALE
 from eigenfold_core.kernels.distances import EUCLIDEAN
 from eigenfold_core.kernels.lists import nodes_in
@@ -126,7 +125,7 @@ def _tune_search(
     """
     k, count = record.n_neighbors, len(chosen.nodes)
     # From an object store, fetching the landmarks takes a task far longer than this search.
-    most_tasks = readers(runner, draft) if isinstance(draft.location, Folder) else 1
+    most_tasks = draft.most_held(runner) if isinstance(draft.location, Folder) else 1
 
     def leave_out(sample: np.ndarray, recorded: int = 0) -> Averages:
         parts = np.array_split(sample, min(most_tasks, 1 + len(sample) * count // 500_000))
@@ -155,13 +154,6 @@ def _tune_search(
         np.linspace(0, count - 1, min(_CALIBRATION_ROWS, count)).astype(np.int64)
     ).remoteness
     return record.model_copy(update={"novelty_threshold": novelty_threshold(remoteness)})
-
-
-def readers(runner: Runner, draft: Draft) -> int:
-    """How many tasks may each hold the landmarks at once."""
-    records = (record for name, record in draft.arrays.items() if name.startswith(PROJECTOR))
-    size = sum(StoredArray(draft.location, record).nbytes for record in records)
-    return max(1, min(runner.budget.slots, runner.budget.lone_task_bytes // int(1.05 * size)))
 
 
 def _leave_out(

@@ -16,7 +16,6 @@ from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.cells import Nodes
 from eigenfold_workers.landmarks.choice import Chosen
-from eigenfold_workers.landmarks.index import readers
 from eigenfold_workers.solve.operator import strips
 
 _CHECKED_ROWS = 1024
@@ -82,7 +81,7 @@ class Valuation:
     def groups(self, runner: Runner) -> list[np.ndarray]:
         """The blocks, in as many groups as can each hold the model at once."""
         blocks = self.nodes.table.blocks
-        return np.array_split(np.array(blocks), min(readers(runner, self.draft), len(blocks)))
+        return np.array_split(np.array(blocks), min(self.draft.most_held(runner), len(blocks)))
 
     def of_landmarks(self, table: Table, column: str) -> np.ndarray:
         return np.concatenate(

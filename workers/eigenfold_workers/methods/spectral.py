@@ -1,5 +1,7 @@
 """Diffusion maps (Coifman and Lafon, 2006), and Laplacian eigenmaps, which are those at α = 0 and t = 0."""
 
+from functools import partial
+
 import numpy as np
 
 from eigenfold_core.projectors import PROJECTOR
@@ -13,7 +15,7 @@ from eigenfold_workers.landmarks.values import Valuation
 from eigenfold_workers.methods.base import Fitted, Job, Needs
 from eigenfold_workers.methods.stages import Placed, Stages, graph_needs
 from eigenfold_workers.solve.lanczos import MAX_BLOCKS
-from eigenfold_workers.solve.rounds import Eigenpairs, block_width, solve
+from eigenfold_workers.solve.rounds import Eigenpairs, Guess, block_width, solve
 
 _SUBSET_RECALL = 0.9  # a subset's graph only leads the search, which is tuned to the full recall
 
@@ -36,10 +38,10 @@ def fit(job: Job) -> Fitted:
     nodes, walk = everything.nodes, everything.walk
 
     def solve_walk() -> Eigenpairs:
-        is_alike = previous and previous.version.manifest.settings == job.settings
-        guess = (
-            previous.vectors(runner, nodes.table, everything.graph.lists) if previous and is_alike else None
-        )
+        guess = None
+        if previous and (manifest := previous.version.manifest).settings == job.settings:
+            vectors = partial(previous.vectors, runner, nodes.table, everything.graph.lists)
+            guess = Guess(vectors, 1 - manifest.eigenvalues[-1], manifest.report.top)
         return solve(runner, job.journal, nodes, walk, settings, guess)
 
     depends = [walk, stages.given("n_components", "solver", "tolerance")]
@@ -49,7 +51,11 @@ def fit(job: Job) -> Fitted:
 
     def extend() -> Placed:
         count = landmark_count(len(nodes), nodes.n_features, everything.graph.k, settings, runner.budget)
-        rough = settings.model_copy(update={"recall": _SUBSET_RECALL}) if settings.recall < 1 else settings
+        rough = (
+            settings
+            if settings.recall == 1
+            else settings.model_copy(update={"recall": min(settings.recall, _SUBSET_RECALL)})
+        )
         subset = choose_landmarks(runner, nodes, walk, count, rough, stages.row_cost, vectors=pairs.vectors)
         chosen = subset or everything
         record = build_index(runner, chosen, draft, settings, "nystrom", stages.rule)
@@ -68,7 +74,7 @@ def fit(job: Job) -> Fitted:
 
     placed = stages.last("landmarks", pairs, extend)
     report = stages.report(everything) | placed.report | {"solver": pairs.solver, "passes": pairs.passes}
-    report |= {"residuals": pairs.residuals[shown], "errors": pairs.errors[shown]}
+    report |= {"residuals": pairs.residuals[shown], "errors": pairs.errors[shown], "top": pairs.top}
     return Fitted(
         vectors=stages.by_row(placed.vectors),
         factors=factors,

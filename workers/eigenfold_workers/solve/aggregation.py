@@ -23,7 +23,7 @@ from eigenfold_workers.solve.top import estimate_top
 from eigenfold_workers.solve.traps import TRAP, find_traps
 
 _STRONG = 0.05  # a kernel value that holds an aggregate together
-_ENTRIES = 6  # of the prolongator, in each row
+_ENTRIES, _ROUGH_ENTRIES = 6, 3  # of the prolongator, in each row
 _TRAPS_FROM = 20_000  # nodes; for fewer, passes are too cheap to save
 _SLOTS = 1280  # aggregates in one dense piece of the Galerkin product
 _DENSE_FROM = 0.3  # the leak at which the coarse problem fills in, and must be kept small
@@ -50,19 +50,19 @@ class CoarseLevel(BaseModel):
         return self.prolongator.get(block, "aggregates"), self.prolongator.get(block, "weights")
 
 
-def build_coarse_level(runner: Runner, nodes: Nodes, walk: Walk) -> CoarseLevel:
+def build_coarse_level(
+    runner: Runner, nodes: Nodes, walk: Walk, is_rough: bool, top: float | None
+) -> CoarseLevel:
+    """A rough level is smoothed once only. `top` is estimated unless it is given."""
     operator, blocks = Operator(walk.table, walk.total_mass), walk.table.blocks
-    most = (
-        65_536
-        if walk.leak < _DENSE_FROM / 2
-        else 8192
-        if walk.leak < _DENSE_FROM
-        else min(max(len(nodes) // 1000, 256), 2048)
-    )
+    most = min(max(len(nodes) // 1000, 256), 2048)
+    if walk.leak < _DENSE_FROM:
+        most = 65_536 if walk.leak < _DENSE_FROM / 2 else 8192
     degree = min(max(round(0.4 / max(walk.leak, 1e-3)), 2), 24)  # 1 / leak is about a cell's width in steps
+    degree, entries = (1, _ROUGH_ENTRIES) if is_rough else (degree, _ENTRIES)
     together = math.ceil(len(nodes.cells().centres) / most)
     seeds, current = walk.table.like("seeds"), walk.table.like("prolongator")
-    traps, n_traps, top = None, 0, estimate_top(runner, operator, nodes.table)
+    traps, n_traps, top = None, 0, top or estimate_top(runner, operator, nodes.table)
     if walk.leak >= _DENSE_FROM and len(nodes) >= _TRAPS_FROM:
         traps, n_traps = find_traps(runner, operator, nodes.table, top, largest=max(len(nodes) // most, 1024))
     counts = runner.map(
@@ -75,20 +75,9 @@ def build_coarse_level(runner: Runner, nodes: Nodes, walk: Walk) -> CoarseLevel:
     for table in filter(None, (seeds, traps)):
         table.drop()
     for step, root in enumerate(_smoother_roots(degree), 1):
-        damping, rough, current = (
-            1 / (top * root),
-            current,
-            current.like("prolongator", durable=step == degree),
-        )
-        runner.map(
-            _smooth,
-            blocks,
-            operator=operator,
-            rough=rough,
-            damping=damping,
-            size=size,
-            out=current,
-        )
+        rough, current = current, current.like("prolongator", durable=step == degree)
+        shared = {"damping": 1 / (top * root), "size": size, "entries": entries}
+        runner.map(_smooth, blocks, operator=operator, rough=rough, out=current, **shared)
         rough.drop()
     runner.map(_galerkin, blocks, operator=operator, prolongator=current, size=size)
     return CoarseLevel(prolongator=current, size=size, n_traps=n_traps, top=top)
@@ -146,12 +135,11 @@ def _with_ghosts(block: int, operator: Operator, table: Table) -> tuple[np.ndarr
     return aggregates, weights
 
 
-def _smooth(block: int, operator: Operator, rough: Table, damping: float, size: int, out: Table) -> None:
+def _smooth(
+    block: int, operator: Operator, rough: Table, damping: float, size: int, entries: int, out: Table
+) -> None:
     matrix = operator.matrix(block)
-    aggregates, weights = (
-        np.zeros((len(matrix), _ENTRIES), np.uint32),
-        np.zeros((len(matrix), _ENTRIES), np.float32),
-    )
+    aggregates, weights = (np.zeros((len(matrix), entries), dtype) for dtype in (np.uint32, np.float32))
     accumulator = np.zeros(size), np.empty(size + 1, np.uint32)
     kernels.smooth(
         *matrix.csr, *_with_ghosts(block, operator, rough), damping, *accumulator, aggregates, weights

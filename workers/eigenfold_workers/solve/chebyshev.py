@@ -15,13 +15,19 @@ def lowest_damped(degree: int, top: float) -> float:
 
 
 def filtered(
-    runner: Runner, operator: Operator, vectors: Table, degree: int, low: float, top: float
+    runner: Runner,
+    operator: Operator,
+    vectors: Table,
+    degree: int,
+    low: float,
+    top: float,
+    durable: bool = True,
 ) -> Table:
-    """The filtered vectors, in a durable table. `vectors` is dropped."""
+    """The filtered vectors, in a new table. `vectors` is dropped."""
     centre, ratio = (top + low) / 2, ((top - low) / (top + low)) ** 2
     earlier, momentum = None, 1.0
     for step in range(1, degree + 1):
-        out, terms = vectors.like("x", durable=step == degree), (-momentum / centre, 1, momentum - 1)
+        out, terms = vectors.like("x", durable and step == degree), (-momentum / centre, 1, momentum - 1)
         runner.map(
             _pass, vectors.blocks, operator=operator, vectors=vectors, earlier=earlier, terms=terms, out=out
         )
@@ -42,4 +48,4 @@ def _pass(
     terms: tuple[float, float, float],
     out: Table,
 ) -> None:
-    operator.share(out, block, x=operator.apply(block, vectors, earlier, terms)[1])
+    operator.share(out, block, earlier, x=operator.apply(block, vectors, earlier, terms)[1])

@@ -6,7 +6,6 @@ import numpy as np
 
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.product import recur
-from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_workers.execution.mail import Inbox
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.adjacency import Adjacency
@@ -26,12 +25,12 @@ class Operator:
         """The stationary distribution."""
         return self.table.get(block, "mass") / self.total_mass
 
-    def share(self, table: Table, block: int, **columns: np.ndarray) -> None:
+    def share(self, table: Table, block: int, over: Table | None = None, /, **columns: np.ndarray) -> None:
         """Store a block's values where its neighbours can fetch their ghosts.
 
         In an object store scattered rows are dear, so each block sets out its boundary rows by receiver.
         """
-        table.put(block, **columns)
+        table.put(block, over, **columns)
         if not table.scratch.is_mapped:
             exports = self.table.get(block, "exports")
             table.put(block, **{f"{name}-halo": values[exports] for name, values in columns.items()})
@@ -41,10 +40,8 @@ class Operator:
         if not table.scratch.is_mapped:
             return Inbox(table, self.table.get(block, "inbox")).collect(f"{column}-halo")
         nodes = self.table.get(block, "ghosts")
-        return (
-            table.take(column, nodes, aligned_empty((len(nodes), like.shape[1]), like.dtype))
-            if len(nodes)
-            else like[:0]
+        return table.take(
+            column, nodes, table.scratch.buffer(column + "-ghosts", (len(nodes), like.shape[1]), like.dtype)
         )
 
     def apply(
@@ -54,15 +51,20 @@ class Operator:
         earlier: Table | None = None,
         terms: tuple[float, float, float] = (1, 0, 0),
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The block's X, and terms[0] A X + terms[1] X + terms[2] (X - earlier), which uses up `earlier`."""
+        """The block's X, and terms[0] A X + terms[1] X + terms[2] (X - earlier), which uses up `earlier`.
+
+        The second is a scratch buffer: store it or be done with it before the next call.
+        """
         x = vectors.get(block, "x")
         ghosts = read_only(self.ghosts(vectors, block, "x", x))
-        if (
-            earlier and (out := earlier.reclaim(block, "x")) is not None
-        ):  # spares a third of the memory traffic
+        out = earlier.reclaim(block, "x") if earlier else None  # spares a third of the memory traffic
+        if out is not None:
             before = read_only(out)
         else:
-            out, before = aligned_empty(x.shape, x.dtype), earlier.get(block, "x") if earlier else x
+            out, before = (
+                vectors.scratch.buffer("x", x.shape, x.dtype),
+                earlier.get(block, "x") if earlier else x,
+            )
         recur(*self.matrix(block).csr, x, ghosts, before, np.array(terms, x.dtype), out)
         return x, out
 

@@ -1,13 +1,15 @@
 """The solver's loop: correct on the coarse level, filter (or run Lanczos), measure, until converged."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
-from eigenfold_core.coarse import CoarseProblem, Correction
-from eigenfold_core.convergence import CLUSTER, Estimate, estimate
+from eigenfold_core.coarse import CoarseProblem, Correction, Projections
+from eigenfold_core.convergence import CLUSTER, Estimate, estimate, unfinished
 from eigenfold_core.errors import ConvergenceError, InputError
 from eigenfold_core.kernels.product import LANES
 from eigenfold_core.ritz import ritz_pairs
@@ -31,6 +33,9 @@ _DIRECT_UP_TO = 400
 _FLOAT32_FROM = 2e-7  # for smaller eigenvalues, rounding the vectors to float32 hides their error
 _MIN_DEGREE = 16  # a round's other work is worth about 6 passes
 _MAX_DEGREE = 400
+_WIDE_GAP = 0.01
+_WARM_DEGREE = 13  # from such a gap up, about what a few percent of new rows need
+_BEYOND_LAST = 2.5  # the block ends near this many times the last stored gap
 _SETTLING = 3  # times the usual first degree, for vectors that must then compete with traps
 
 
@@ -41,6 +46,21 @@ class Eigenpairs(BaseModel):
     errors: list[float]
     solver: str
     passes: int
+    top: float | None = None  # of the spectrum, unless it proved too low
+
+
+@dataclass(frozen=True)
+class Guess:
+    """A previous version's eigenvectors."""
+
+    vectors: Callable[[], Table]
+    last_gap: float  # 1 - eigenvalue
+    top: float | None
+
+    @property
+    def needs_only_filtering(self) -> bool:
+        """Whether the shortest filter damps nearly all that lies outside the block."""
+        return self.last_gap >= _WIDE_GAP
 
 
 class Round(BaseModel):
@@ -60,7 +80,7 @@ def block_width(n_components: int) -> int:
 
 
 def solve(
-    runner: Runner, journal: Journal, nodes: Nodes, walk: Walk, settings: ModelSettings, guess: Table | None
+    runner: Runner, journal: Journal, nodes: Nodes, walk: Walk, settings: ModelSettings, guess: Guess | None
 ) -> Eigenpairs:
     operator, size = Operator(walk.table, walk.total_mass), len(nodes) - walk.island_nodes
     count, width = min(settings.n_components + SPARE, size - 1), block_width(settings.n_components)
@@ -74,77 +94,122 @@ def solve(
             vectors=out, gaps=gaps, residuals=residuals, errors=errors, solver="direct", passes=0
         )
 
-    level = journal.recall("coarse", CoarseLevel, walk) or build_coarse_level(runner, nodes, walk)
+    is_rough, top = (guess.needs_only_filtering, guess.top) if guess else (False, None)
+    level = journal.recall("coarse", CoarseLevel, walk)
+    level = level or build_coarse_level(runner, nodes, walk, is_rough, top)
     journal.record("coarse", walk, level)
     coarse = CoarseProblem(*level.matrices(), size, width, settings.seed)
     space = Subspace(operator, level, nodes.table, width, _precision(coarse.start.values))
     tolerances = settings.tolerance * np.where(np.arange(count) < settings.n_components, 1, _SPARE_SLACK)
-
-    def improve(start: Table, degree: int, above: float, top: float) -> tuple[Table, int]:
-        """`above` is the largest Ritz value; a short filter cannot damp anything that low."""
-        if settings.solver == "lanczos":
-            return lanczos(runner, operator, start, width, min(degree, MAX_BLOCKS)), min(degree, MAX_BLOCKS)
-        low = min(max(above, lowest_damped(degree, top)), 0.9 * top)
-        return filtered(runner, operator, start, degree, low, top), degree
-
-    depends = [level, width, settings.solver]
-    if state := journal.recall("round", Round, depends):
-        log.info("resumed after %d passes", state.passes)
-    else:
-        # No estimate of the error can see a vector that the block lacks, so the start must miss none.
-        widespread = coarse.start_beside_traps(level.n_traps)
-        known = None if widespread else guess
-        state = Round(vectors=space.start(runner, widespread or coarse.start, known), top=level.top)
-        if guess:
-            guess.drop()
-        if not known:  # known vectors are smooth already, and need the coarse correction first
-            degree = _degree_to_reach(coarse.typical_energy, level.top) * (_SETTLING if widespread else 1)
-            vectors, passes = improve(state.vectors, min(degree, settings.max_passes), 0, level.top)
-            state = Round(vectors=vectors, passes=passes, top=level.top)
-            journal.record("round", depends, state)
+    solver, depends = _Solver(runner, settings, coarse, space, tolerances), [level, width, settings.solver]
+    if resumed := journal.recall("round", Round, depends):
+        log.info("resumed after %d passes", resumed.passes)
+    state = resumed or solver.start(guess)
+    if state.passes and not resumed:
+        journal.record("round", depends, state)
 
     while True:
-        measured = space.measure(runner, state.vectors)
-        values, rotation = ritz_pairs(measured.stiffness, measured.gram, width)
-        ritz, passes = measured.of(rotation), state.passes + 1
-        correction = coarse.correct(ritz, values)
-        found = estimate(
-            ritz, values, correction.values, coarse.resolution(ritz, values), coarse.stiffening(values), count
-        )
-        excess = float((found.errors / tolerances).max())
-        log.info("pass %d: error %.2g, wanted %.2g", passes, excess * settings.tolerance, settings.tolerance)
-        if excess <= 1:
+        seen, passes = solver.measure(state.vectors), state.passes + 1
+        error = seen.excess * settings.tolerance
+        log.info("pass %d: error %.2g, wanted %.2g", passes, error, settings.tolerance)
+        if seen.excess <= 1:
             break
         if passes >= settings.max_passes:
             raise ConvergenceError(
-                f"after {passes} passes the eigenvectors' error is {excess * settings.tolerance:.2g}, not "
+                f"after {passes} passes the eigenvectors' error is {error:.2g}, not "
                 f"{settings.tolerance}; raise max_passes or tolerance, or use more neighbors"
             )
-        # If the top was put too low, the filter has made the vectors above it grow.
-        top = BOUND if values[-1] > 0.8 * state.top else state.top
-        limit = max(state.degree_limit, _degree_to_reach(found.resolution, top))
-        limit = min(limit * (2 if excess > state.excess / 4 else 1), _MAX_DEGREE)
-        degree = max(2, min(limit, _degree_needed(found, tolerances, top), settings.max_passes - passes))
-        space = replace(space, dtype=_precision(correction.values))
-        combined = Correction(correction.values, rotation @ correction.rotation, correction.coefficients)
-        vectors, spent = improve(
-            space.corrected(runner, state.vectors, combined, passes), degree, correction.values[-1], top
-        )
-        stale, state = (
-            state.vectors,
-            Round(vectors=vectors, passes=passes + spent, top=top, degree_limit=limit, excess=excess),
-        )
+        stale, state = state.vectors, solver.next_round(state, seen)
         journal.record("round", depends, state)
         stale.drop()
 
     return Eigenpairs(
-        vectors=space.result(runner, state.vectors, rotation[:, 1 : count + 1]),
-        gaps=values[1 : count + 1],
-        residuals=found.residuals,
-        errors=found.errors,
+        vectors=solver.space.result(runner, state.vectors, seen.rotation[:, 1 : count + 1]),
+        gaps=seen.values[1 : count + 1],
+        residuals=seen.estimate.residuals,
+        errors=seen.estimate.errors,
         solver=settings.solver,
         passes=passes,
+        top=state.top if state.top < BOUND else None,
     )
+
+
+class _Measured(NamedTuple):
+    values: np.ndarray
+    rotation: np.ndarray  # from the block to its Ritz vectors
+    ritz: Projections
+    correction: Correction  # of those
+    estimate: Estimate
+    excess: float
+
+
+@dataclass
+class _Solver:
+    runner: Runner
+    settings: ModelSettings
+    coarse: CoarseProblem
+    space: Subspace
+    tolerances: np.ndarray
+
+    def start(self, guess: Guess | None) -> Round:
+        """No estimate of the error can see a vector that the block lacks, so the start must miss none."""
+        runner, coarse, space, top = self.runner, self.coarse, self.space, self.space.coarse.top
+        degree, above = _degree_to_reach(coarse.typical_energy, top), 0.0
+        if widespread := coarse.start_beside_traps(space.coarse.n_traps):
+            vectors, degree = space.start(runner, widespread), _SETTLING * degree
+        elif guess:
+            known = guess.vectors()
+            vectors = space.start(runner, coarse.start_around(space.restricted(runner, known)), known)
+            known.drop()
+            if not guess.needs_only_filtering:  # they are smooth already, and need the correction first
+                return Round(vectors=vectors, top=top)
+            degree, above = _WARM_DEGREE, _BEYOND_LAST * guess.last_gap
+        else:
+            vectors = space.start(runner, coarse.start)
+        vectors, passes = self._improve(vectors, min(degree, self.settings.max_passes), above, top)
+        return Round(vectors=vectors, passes=passes, top=top)
+
+    def measure(self, vectors: Table) -> _Measured:
+        coarse, measured = self.coarse, self.space.measure(self.runner, vectors)
+        values, rotation = ritz_pairs(measured.stiffness, measured.gram, self.space.width)
+        ritz, count = measured.of(rotation), len(self.tolerances)
+        correction, resolution = coarse.correct(ritz, values), coarse.resolution(ritz, values)
+        found = estimate(ritz, values, correction.values, resolution, coarse.stiffening(values), count)
+        return _Measured(values, rotation, ritz, correction, found, (found.errors / self.tolerances).max())
+
+    def next_round(self, state: Round, seen: _Measured) -> Round:
+        # If the top was put too low, the filter has made the vectors above it grow.
+        top, passes = BOUND if seen.values[-1] > 0.8 * state.top else state.top, state.passes + 1
+        limit = max(state.degree_limit, _degree_to_reach(seen.estimate.resolution, top))
+        limit = min(limit * (2 if seen.excess > state.excess / 4 else 1), _MAX_DEGREE)
+        needed = _degree_needed(seen.estimate, self.tolerances, top)
+        degree, correction = max(2, min(limit, needed, self.settings.max_passes - passes)), seen.correction
+        self.space = space = replace(self.space, dtype=_precision(correction.values))
+
+        # A pass over fewer vectors is cheaper, so finished ones sit out for as long as that makes progress.
+        overlaps = correction.rotation + seen.ritz.restricted.T @ correction.coefficients
+        active = unfinished(overlaps, seen.estimate.errors / self.tolerances, LANES)
+        may_rest = self.settings.solver != "lanczos" and seen.excess < state.excess
+        is_partial = may_rest and overlaps.shape == (space.width, space.width) and 0 not in active
+        combined = replace(correction, rotation=seen.rotation @ correction.rotation)
+        if is_partial:
+            space, combined = replace(space, width=len(active)), combined.only(active)
+        vectors = space.corrected(self.runner, state.vectors, combined, passes)
+        vectors, spent = self._improve(vectors, degree, correction.values[-1], top, durable=not is_partial)
+        if is_partial:  # the others go without their correction, which is rough until filtered
+            resting = seen.rotation @ np.delete(overlaps, active, axis=1)
+            vectors = self.space.rejoined(self.runner, state.vectors, resting, vectors)
+        return Round(vectors=vectors, passes=passes + spent, top=top, degree_limit=limit, excess=seen.excess)
+
+    def _improve(
+        self, start: Table, degree: int, above: float, top: float, durable: bool = True
+    ) -> tuple[Table, int]:
+        """`above` is the largest Ritz value; a short filter cannot damp anything that low."""
+        if self.settings.solver == "lanczos":
+            steps = min(degree, MAX_BLOCKS)
+            return lanczos(self.runner, self.space.operator, start, self.space.width, steps), steps
+        low = min(max(above, lowest_damped(degree, top)), 0.9 * top)
+        return filtered(self.runner, self.space.operator, start, degree, low, top, durable), degree
 
 
 def _precision(values: np.ndarray) -> type[np.floating]:

@@ -8,15 +8,13 @@ from eigenfold_core.coarse import Correction, Projections
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.product import add_noise
 from eigenfold_core.kernels.prolongator import prolong, restrict
-from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.solve.aggregation import CoarseLevel
 from eigenfold_workers.solve.operator import Operator, strips, weighted
 
-_START_NOISE = (
-    0.1  # times the root of the eigenvalue, so that no symmetry of the aggregates hides an eigenvector
-)
+# Times the root of the eigenvalue, so that no symmetry of the aggregates hides an eigenvector.
+_START_NOISE = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,12 +27,28 @@ class Subspace:
     width: int
     dtype: type[np.floating]
 
-    def start(self, runner: Runner, coarse: Correction, guess: Table | None) -> Table:
+    def start(self, runner: Runner, coarse: Correction, guess: Table | None = None) -> Table:
         """The coarse level's eigenvectors. Those of a previous version take the place of the first."""
         return self._combine(runner, None, coarse, _START_NOISE, salt=0, guess=guess)
 
+    def restricted(self, runner: Runner, guess: Table) -> np.ndarray:
+        """Bᵀ M X of a previous version's vectors."""
+        parts = runner.map(self._restrict, self.nodes.blocks, guess=guess)
+        total = np.zeros((self.coarse.size, parts[0][1].shape[1]))
+        for touched, rows in parts:
+            total[touched] += rows
+        return total
+
     def corrected(self, runner: Runner, vectors: Table, correction: Correction, salt: int) -> Table:
         return self._combine(runner, vectors, correction, 0, salt)
+
+    def rejoined(self, runner: Runner, vectors: Table, rotation: np.ndarray, others: Table) -> Table:
+        """X @ rotation and then the `others`, which are dropped, in a durable table."""
+        out = self.nodes.like("x", durable=True)
+        shared = {"vectors": vectors, "rotation": rotation.astype(self.dtype), "others": others}
+        runner.map(self._rejoin, self.nodes.blocks, out=out, **shared)
+        others.drop()
+        return out
 
     def measure(self, runner: Runner, vectors: Table) -> Projections:
         """One pass over the graph."""
@@ -101,7 +115,7 @@ class Subspace:
         out: Table,
     ) -> None:
         start, stop = self.nodes.span(block)
-        x = aligned_empty((stop - start, self.width), self.dtype)
+        x = out.scratch.buffer("x", (stop - start, self.width), np.dtype(self.dtype))
         if vectors is None:
             x[:] = small.get(0, "rotation")
         else:
@@ -114,6 +128,21 @@ class Subspace:
             first = x[:, 1 : 1 + known.shape[1]]
             first[:], first[guess.get(block, "new")] = known, guess.get(block, "guesses")
         self.operator.share(out, block, x=x)
+
+    def _rejoin(self, block: int, vectors: Table, rotation: np.ndarray, others: Table, out: Table) -> None:
+        old, count = vectors.get(block, "x"), rotation.shape[1]
+        x = out.scratch.buffer("x", old.shape, rotation.dtype)
+        np.matmul(old, rotation, out=x[:, :count])
+        x[:, count:] = others.get(block, "x")
+        self.operator.share(out, block, x=x)
+
+    def _restrict(self, block: int, guess: Table) -> tuple[np.ndarray, np.ndarray]:
+        x, (aggregates, weights) = guess.get(block, "vectors"), self.coarse.read(block)
+        mass, restricted = read_only(self.operator.mass(block)), np.zeros((self.coarse.size, x.shape[1]))
+        for strip in strips(len(x)):
+            restrict(aggregates[strip], weights[strip], mass[strip], x[strip].astype(np.float64), restricted)
+        touched = np.flatnonzero(restricted.any(axis=1))
+        return touched, restricted[touched]
 
     def _measure(self, block: int, vectors: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         x, product = self.operator.apply(block, vectors)

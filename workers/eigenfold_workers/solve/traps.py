@@ -69,7 +69,9 @@ def _agreement(runner: Runner, operator: Operator, nodes: Table, top: float) -> 
     vectors, out = nodes.like("x"), nodes.like("agreement")
     runner.map(_draw_noise, nodes.blocks, operator=operator, nodes=nodes, out=vectors)
     for _ in range(_SMOOTHINGS):
-        vectors = filtered(runner, operator, vectors, _SMOOTHING, lowest_damped(_SMOOTHING, top), top)
+        vectors = filtered(
+            runner, operator, vectors, _SMOOTHING, lowest_damped(_SMOOTHING, top), top, durable=False
+        )
     runner.map(_compare_ends, nodes.blocks, operator=operator, vectors=vectors, out=out)
     vectors.drop()
     return out
