@@ -4,11 +4,10 @@ import numpy as np
 
 from eigenfold_core.kernels import rows as kernels
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.distances import EUCLIDEAN, exact_squares
+from eigenfold_core.kernels.distances import EUCLIDEAN, exact_squares, visit_cells
+from eigenfold_core.kernels.lists import empty_lists, nodes_in
 from eigenfold_core.kernels.tiles import all_squares, workspace
 from eigenfold_core.result import Matrix, is_sparse
-
-_SQUARES_AT_ONCE = 1 << 18  # fits the second-level cache
 
 
 def starts_of(sizes: np.ndarray | list[int]) -> np.ndarray:
@@ -77,11 +76,12 @@ def squares_between(rows: np.ndarray, centres: np.ndarray, form: int = EUCLIDEAN
 
 
 def nearest_centre(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    step = max(2048, _SQUARES_AT_ONCE // len(centres))
-    labels = np.empty(len(rows), np.int64)
-    for start in range(0, len(rows), step):
-        squares_between(rows[start : start + step], centres).argmin(axis=1, out=labels[start : start + step])
-    return labels
+    """By the neighbour search, with the centres as one cell."""
+    count, lists = len(rows), empty_lists(len(rows), 1)
+    queries = read_only(rows), np.full(count, -1), lists, np.arange(count), np.array([0, count])
+    targets = read_only(centres), 0, lists[:0], np.array([0, len(centres)])
+    visit_cells(*queries, *targets, EUCLIDEAN, workspace(*centres.shape, rounded=True))
+    return nodes_in(lists)[:, 0].astype(np.int64)
 
 
 def means_by_label(rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -120,6 +120,7 @@ def test_the_sample_that_measures_recall_has_its_exact_neighbours(monkeypatch, m
         raise InputError("enough")
 
     monkeypatch.setattr(Truth, "search", watched)
+    monkeypatch.setattr("eigenfold_workers.graph.truth._BOUNDED_FROM", 0)
     with pytest.raises(InputError, match="enough"):
         eigenfold.fit(reference.roll(12_000), metric=metric, workers=2)
     truth, rows = found[0]

@@ -14,6 +14,7 @@ from eigenfold_workers.graph.compare import Rows, compare, compare_with_all
 
 SAMPLE = 512
 _ROUNDING = 1.001
+_BOUNDED_FROM = 1000  # cells; of fewer, most are near every row
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Truth:
         found, best = nodes.table.like("found"), empty_lists(len(sample), width)
         shared = {"nodes": nodes, "queries": queries, "width": width, "form": form}
         bounds = np.full(len(sample), np.inf, np.float32)
-        if runner.scratch.is_mapped:  # an object store would have to send every block twice
+        # An object store would have to send every block twice.
+        if runner.scratch.is_mapped and len(nodes.cells().centres) >= _BOUNDED_FROM:
             bounds = np.concatenate(runner.map(_bounds_in_own_cells, found.blocks, **shared))
         runner.map(_search_block, found.blocks, bounds=bounds, out=found, **shared)
         for block in found.blocks:

@@ -1,5 +1,6 @@
 """Diffusion maps (Coifman and Lafon, 2006), and Laplacian eigenmaps, which are those at α = 0 and t = 0."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from eigenfold_core.projectors.nystrom import diffusion_factors, extension_facto
 from eigenfold_core.settings import ModelSettings
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.landmarks.choice import choose_landmarks, landmark_count
-from eigenfold_workers.landmarks.index import build_index
+from eigenfold_workers.landmarks.index import build_index, writing_rows
 from eigenfold_workers.landmarks.subset import fit_subset
 from eigenfold_workers.landmarks.values import Valuation
 from eigenfold_workers.methods.base import Fitted, Job, Needs
@@ -36,13 +37,15 @@ def fit(job: Job) -> Fitted:
     stages = Stages(job, settings)
     everything, previous = stages.everything(), stages.previous
     nodes, walk = everything.nodes, everything.walk
+    count = landmark_count(len(nodes), nodes.n_features, everything.graph.k, settings, runner.budget)
 
     def solve_walk() -> Eigenpairs:
         guess = None
         if previous and (manifest := previous.version.manifest).settings == job.settings:
             vectors = partial(previous.vectors, runner, nodes.table, everything.graph.lists)
             guess = Guess(vectors, 1 - manifest.eigenvalues[-1], manifest.report.top)
-        return solve(runner, job.journal, nodes, walk, settings, guess)
+        with writing_rows(runner, nodes, draft, stages.row_cost) if count == len(nodes) else nullcontext():
+            return solve(runner, job.journal, nodes, walk, settings, guess)
 
     depends = [walk, stages.given("n_components", "solver", "tolerance")]
     pairs = job.journal.stage("solve", Eigenpairs, depends, solve_walk)
@@ -50,7 +53,6 @@ def fit(job: Job) -> Fitted:
     factors = diffusion_factors(eigenvalues, settings.t)
 
     def extend() -> Placed:
-        count = landmark_count(len(nodes), nodes.n_features, everything.graph.k, settings, runner.budget)
         rough = (
             settings
             if settings.recall == 1
