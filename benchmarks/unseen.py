@@ -3,9 +3,11 @@
 import argparse
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import anndata
 import numpy as np
 import zarr
 from pynndescent import NNDescent
@@ -17,10 +19,13 @@ from sklearn.preprocessing import normalize
 import eigenfold
 from benchmarks import accuracy, peer
 from benchmarks.inputs import DATA, path_of, sparse_counts
-from benchmarks.measure import print_header, print_machine, print_row
+from benchmarks.measure import best_of, command, print_header, print_machine, print_row, timed
+from benchmarks.serving_processes import eigenfold_server
 
 _EXACT_UP_TO = 10_000  # rows, for which the peer is quicker without an index
 _RECALL = 0.98
+_PROJECTED = 20_000  # rows
+_INTERFACES = "estimator", "fit (CLI)", "project, rows/s", "gRPC, rows/s"
 _BREADTHS = (1, 1.25, 1.5, 2, 2.5, 3, 4)  # of pynndescent's lists, relative to the neighbours wanted
 
 
@@ -102,13 +107,30 @@ def by_us(data: Any, **settings: Any) -> tuple[float, float]:
     return perf_counter() - started, recall
 
 
+def through_interfaces(data: Any, folder: Path, **settings: Any) -> list[str]:
+    """The estimator's and the command's fit, and rows projected a second in process and over gRPC."""
+    options = {name: settings.pop(name) for name in ["pca"] if name in settings}
+    estimator = eigenfold.DiffusionMap(**{"n_components": 16} | settings, options=options)
+    source = data.store.root if isinstance(data, zarr.Array) else folder / "rows.zarr"
+    if sparse.issparse(data):
+        anndata.AnnData(data).write_zarr(source)
+    elif isinstance(data, np.ndarray):
+        zarr.create_array(source, data=data, chunks=(min(len(data), 50_000), data.shape[1]))
+    flags = [f"--{name.removeprefix('n_')}={value}" for name, value in (settings | options).items()]
+    fits = timed(estimator.fit, data), command("fit", source, folder / "store", *flags).seconds
+    rows, model = data[: _PROJECTED // (10 if sparse.issparse(data) else 1)], eigenfold.load(folder / "store")
+    with eigenfold_server(folder / "store") as server, eigenfold.Client(server.address) as client:
+        rates = [rows.shape[0] / best_of(2, place.project, rows) for place in (model, client)]
+    return [*(f"{seconds:.2f} s" for seconds in fits), *(f"{rate:,.0f}" for rate in rates)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", type=int, default=[2000, 100_000])
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     options = parser.parse_args()
     print_machine("pynndescent", "scipy")
-    print_header(("input", "rows", "peer", "eigenfold", "speed", "their recall", "ours"))
+    print_header(("input", "rows", "peer", "eigenfold", "speed", "their recall", "ours", *_INTERFACES))
     with tempfile.TemporaryDirectory(dir=DATA) as tempfile.tempdir:
         for name in options.only:
             make, settings = CASES[name]
@@ -120,7 +142,9 @@ def main() -> None:
                     min(run(data, **settings) for _ in range(repeats)) for run in (by_peer, by_us)
                 )
                 seconds = f"{theirs[0]:.2f} s", f"{ours[0]:.2f} s", f"{theirs[0] / ours[0]:.1f}x"
-                print_row(name, f"{count:,}", *seconds, f"{theirs[1]:.3f}", f"{ours[1]:.3f}")
+                with tempfile.TemporaryDirectory() as folder:
+                    others = through_interfaces(data, Path(folder), **settings)
+                print_row(name, f"{count:,}", *seconds, f"{theirs[1]:.3f}", f"{ours[1]:.3f}", *others)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from eigenfold_core.store import Version
 if TYPE_CHECKING:
     import dask.array
 
-_THREADED_FROM = 16_384  # rows
+_THREADED_FROM = 8192  # rows
 _ROWS_EACH = 4096  # whatever the number of threads, so that not even the rounding depends on that
 _all_cores = threading.Lock()  # BLAS's limit is the whole process's, so large batches take turns
 

@@ -249,10 +249,17 @@ def search_graph(
 @helper
 def search_all(queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, skipped: int) -> int:
     """The same by measuring every landmark."""
-    count = 0
+    beam, radii, count = search.beam, landmarks.radii, 0
+    _clear(beam)
     for node in range(len(landmarks.rows)):
-        search.met[count] = node
-        count += node != skipped
-    _clear(search.beam)
-    _measure(queries, i, landmarks, search, _EXACTLY, search.met[:count])
+        key = key_of(square_between(queries, i, landmarks.rows, node, search.form), node)
+        is_near = key < beam[search.k + 2]
+        if (
+            (is_near or distance_of(key) <= radii[node, OUTER])
+            and radii[node, WEIGHT] > 0
+            and node != skipped
+        ):
+            search.met[count] = key
+            count += 1
+            insert(beam, key)
     return count

@@ -137,9 +137,8 @@ def _kept_regions(previous: PreviousGraph, scan: Scan, prepare: Preparation) -> 
     sizes = np.bincount(labels, minlength=len(centres))
     is_renewed = sizes[labels] <= min(_FEW_ROWS, sizes.mean() / 4)
     centres[sizes == 0] = sample[np.arange(np.sum(sizes == 0)) % len(sample)]
-    centres[np.unique(labels[is_renewed])] = grouping.means_by_label(sample[is_renewed], labels[is_renewed])[
-        0
-    ]
+    means, _ = grouping.means_by_label(sample[is_renewed], labels[is_renewed])
+    centres[np.unique(labels[is_renewed])] = means
     return centres
 
 

@@ -48,6 +48,7 @@ def choose_effort(
     cells: Cells,
     k: int,
     recall: float,
+    *,
     mutual: bool,
     may_refine: bool,
 ) -> Effort:

@@ -90,7 +90,9 @@ def build_graph(
     if is_exact:
         effort = Effort.exhaustive(len(cells.centres), len(blocks))
     else:
-        effort = choose_effort(truth, nodes.table, radii, cells, k, settings.recall, active == 1, may_refine)
+        effort = choose_effort(
+            truth, nodes.table, radii, cells, k, settings.recall, mutual=active == 1, may_refine=may_refine
+        )
 
     def measure() -> tuple[float, bool]:
         recall, error = truth.recall(lists.take("lists", truth.nodes), k)

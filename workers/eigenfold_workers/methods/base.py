@@ -18,8 +18,18 @@ from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.inputs.scan import Scan
 from eigenfold_workers.solve.rounds import SPARE
 
-__all__ = ["SPARE", "Fitted", "Job", "Needs", "check_spread", "skewed_positive", "sparse_rows"]
+__all__ = [
+    "ALL_IDENTICAL",
+    "SPARE",
+    "Fitted",
+    "Job",
+    "Needs",
+    "check_spread",
+    "skewed_positive",
+    "sparse_rows",
+]
 
+ALL_IDENTICAL = "all rows are identical, so there is nothing to embed; check the input"
 _WIDEST = 1e32  # leaves coordinates a factor of a million to either end of float32's range
 
 
@@ -61,7 +71,7 @@ class Fitted(BaseModel):
 def check_spread(deviation: float) -> None:
     """Of the widest coordinate."""
     if deviation <= 0:
-        raise InputError("all rows are identical, so there is nothing to embed; check the input")
+        raise InputError(ALL_IDENTICAL)
     if not 1 / _WIDEST < deviation < _WIDEST:
         raise InputError(
             f"the rows' spread of {deviation:.0e} does not suit float32 coordinates; rescale them"

@@ -21,7 +21,7 @@ from eigenfold_workers.graph.previous import GRAPH, PreviousGraph
 from eigenfold_workers.graph.probing import GUESTS_PER_NODE
 from eigenfold_workers.graph.walk import Walk, build_walk
 from eigenfold_workers.landmarks.choice import MODEL_BYTES, Chosen, landmark_bytes
-from eigenfold_workers.methods.base import SPARE, Job, Needs, check_spread
+from eigenfold_workers.methods.base import ALL_IDENTICAL, SPARE, Job, Needs
 from eigenfold_workers.preparing import SPACE, choose_preparation
 from eigenfold_workers.solve.rounds import block_width
 
@@ -59,8 +59,8 @@ def graph_needs(n_rows: int, n_features: int, settings: ModelSettings, solving: 
 
 
 def check_enough(count: int, what: str, settings: ModelSettings) -> None:
-    if what != "rows":
-        check_spread(count - 1)  # a single distinct row has none
+    if what != "rows" and count == 1:
+        raise InputError(ALL_IDENTICAL)
     for name in ("n_neighbors", "n_components"):
         if count <= getattr(settings, name):
             remedy = f"use more rows, or {name} of at most {count - 1}" if count > 2 else "use more rows"
