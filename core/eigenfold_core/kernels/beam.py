@@ -253,7 +253,7 @@ def search_all(queries: np.ndarray, i: int, landmarks: Landmarks, search: Search
     _clear(beam)
     for node in range(len(landmarks.rows)):
         key = key_of(square_between(queries, i, landmarks.rows, node, search.form), node)
-        is_near = key < beam[search.k + 2]
+        is_near = square_of(key) <= square_of(beam[search.k + 2])  # ties count
         if (
             (is_near or distance_of(key) <= radii[node, OUTER])
             and radii[node, WEIGHT] > 0
