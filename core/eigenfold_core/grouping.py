@@ -80,7 +80,7 @@ def nearest_centre(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     count, lists = len(rows), empty_lists(len(rows), 1)
     queries = read_only(rows), np.full(count, -1), lists, np.arange(count), np.array([0, count])
     targets = read_only(centres), 0, lists[:0], np.array([0, len(centres)])
-    visit_cells(*queries, *targets, EUCLIDEAN, workspace(*centres.shape, rounded=True))
+    visit_cells(*queries, *targets, EUCLIDEAN, workspace(len(centres), centres.shape[1], rounded=True))
     return nodes_in(lists)[:, 0].astype(np.int64)
 
 
