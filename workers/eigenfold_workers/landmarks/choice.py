@@ -19,6 +19,7 @@ from eigenfold_workers.inputs.sources import Tiles
 from eigenfold_workers.solve.rounds import SPARE
 
 MODEL_BYTES = 512_000_000
+CODES_SHARE = 1 / 3  # the most that the search's codes add to a model
 _LEAST_HEAVY = 16  # a mean square that the ends of an ordinary vector do not reach
 _PER_CELL = 2  # landmarks that every cell keeps, so that rare groups stay
 
@@ -41,7 +42,7 @@ class Chosen:
 
 
 def landmark_bytes(n_features: int, n_components: int, k: int) -> int:
-    """A row, its values, its radii, and about 1.5 k edges. Its code may add a third."""
+    """A row, its values, its radii, and about 1.5 k edges."""
     return 4 * (n_features + n_components + SPARE) + 24 + 6 * k
 
 
@@ -54,7 +55,7 @@ def landmark_count(n_nodes: int, n_features: int, k: int, settings: ModelSetting
         fewer = max(room // each_of_fewer, 4 * settings.n_neighbors)
         return n_nodes if n_nodes * each <= room else min(fewer, int(0.9 * n_nodes))
     count = n_nodes if settings.landmarks == "all" else min(settings.landmarks, n_nodes)
-    needed = count * (int(1.5 * each) if count == n_nodes else 2 * each_of_fewer)
+    needed = count * (int((1.2 + CODES_SHARE) * each) if count == n_nodes else 2 * each_of_fewer)
     if needed > budget.lone_task_bytes:
         raise budget.refusal(f"a model of {count:,} landmarks", needed, "keep fewer landmarks")
     return count

@@ -20,7 +20,7 @@ from eigenfold_workers.graph.neighbors import Graph, build_graph, survey
 from eigenfold_workers.graph.previous import GRAPH, PreviousGraph
 from eigenfold_workers.graph.probing import GUESTS_PER_NODE
 from eigenfold_workers.graph.walk import Walk, build_walk
-from eigenfold_workers.landmarks.choice import MODEL_BYTES, Chosen, landmark_bytes
+from eigenfold_workers.landmarks.choice import CODES_SHARE, MODEL_BYTES, Chosen, landmark_bytes
 from eigenfold_workers.methods.base import ALL_IDENTICAL, SPARE, Job, Needs
 from eigenfold_workers.preparing import SPACE, choose_preparation
 from eigenfold_workers.solve.rounds import block_width
@@ -53,7 +53,7 @@ def graph_needs(n_rows: int, n_features: int, settings: ModelSettings, solving: 
         scratch=n_rows * (row + 28 + lists + max(searching, solving))
         + subset * (2 * row + 30 * k)
         + equations,
-        store=int(1.05 * (n_rows * (lists + 20 + 8 * raw) + model)),
+        store=int(1.05 * (n_rows * (lists + 20 + 8 * raw) + model * (1 + CODES_SHARE))),
         core_seconds=n_rows * 1e-6 * (3 + 0.03 * n_features + 0.01 * k * width) * max(n_rows / 1e6, 1) ** 0.3,
     )
 
