@@ -242,7 +242,7 @@ def test_landmarks_give_the_same_answers_with_their_codes_as_without(features, c
     rows[:200] = rows[0] + (rows[:200] - rows[0]) / 1000  # closer together than a code can tell
     new = np.vstack([new, rows[:50], 2 * new[:5], 1e9 * new[:5]])
     coded = load_projector(eigenfold.fit(rows, n_components=4)._version)
-    assert coded.arrays["codes"].shape == (6000, code_bytes)
+    assert coded.arrays["coded_rows"].shape == (6000, code_bytes)
     plain = type(coded)(coded.record.model_copy(update={"codes": CodeRecord()}), coded.arrays, "euclidean")
     found, expected = coded.project(new), plain.project(new)
     is_same = (found.coordinates == expected.coordinates).all(axis=1)

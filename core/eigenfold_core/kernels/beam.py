@@ -32,7 +32,7 @@ class Landmarks(NamedTuple):
     centres: np.ndarray  # (cells, features) float32
     entry_starts: np.ndarray  # (cells + 1,) int64
     entries: np.ndarray  # uint32: the first landmark of each piece of each cell
-    codes: np.ndarray  # (landmarks, bytes) uint8
+    coded_rows: np.ndarray  # (landmarks, bytes) uint8
     code_grid: np.ndarray  # (2, one or two features a byte) float32
     code_reaches: np.ndarray  # (landmarks,) float32: the largest coded square that an outer radius may hold
 
@@ -89,7 +89,7 @@ def _measure(
     queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, is_coded: bool, met: np.ndarray
 ) -> None:
     """Turn some of the met from nodes into keys, and offer them to the beam."""
-    rows, codes, beam, picked, count = landmarks.rows, landmarks.codes, search.beam, search.picked, 0
+    rows, codes, beam, picked, count = landmarks.rows, landmarks.coded_rows, search.beam, search.picked, 0
     ahead, last = 1 + _AHEAD // (codes.shape[1] if is_coded else 4 * rows.shape[1]), beam[search.width - 1]
     for m in range(-min(ahead, len(met)), len(met)):
         coming = m + min(ahead, len(met))
@@ -169,7 +169,7 @@ def _enter(landmarks: Landmarks, search: Search, cell: int, is_whole: bool, coun
     entries, met, marks = landmarks.entries, search.met, search.marks[0]
     first, last = landmarks.entry_starts[cell], landmarks.entry_starts[cell + 1]
     if not is_whole:
-        return _meet(entries[first:last], landmarks.codes, marks, met, count)
+        return _meet(entries[first:last], landmarks.coded_rows, marks, met, count)
     end = np.int64(entries[last]) if last < len(entries) else len(landmarks.rows)
     for node in range(np.int64(entries[first]), min(end, entries[first] + len(met) - count)):
         met[count] = node
@@ -192,7 +192,7 @@ def _follow(landmarks: Landmarks, search: Search, most: int, count: int) -> int:
     for key in search.picked[: min(waiting, most)]:
         _mark(followed, key)
         neighbors = edges[starts[node_of(key)] : starts[node_of(key) + 1]]
-        count = _meet(neighbors, landmarks.codes, search.marks[0], search.met, count)
+        count = _meet(neighbors, landmarks.coded_rows, search.marks[0], search.met, count)
     return count if waiting else -1
 
 
@@ -228,7 +228,7 @@ def search_graph(
     queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, cells: np.ndarray, skipped: int
 ) -> int:
     """Fill the beam with near landmarks, and `met` with those that may get a weight. Returns their number."""
-    codes, grid = landmarks.codes, landmarks.code_grid
+    codes, grid = landmarks.coded_rows, landmarks.code_grid
     is_coded = search.unit > 0 and place_on_grid(queries[i], codes, grid, search.unit, search.placed)
     while True:
         if skipped >= 0:

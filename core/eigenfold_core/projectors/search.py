@@ -16,7 +16,7 @@ _NONE_LEFT_OUT = np.empty(0, np.int64)
 _NO_NODES, _NO_SHARES = np.empty((0, 0), np.int64), np.empty((0, 0), np.float64)
 _NO_KEYS = np.empty((0, 0), np.uint64)
 _NO_CODES: dict[str, np.ndarray] = {
-    "codes": np.empty((0, 0), np.uint8),
+    "coded_rows": np.empty((0, 0), np.uint8),
     "code_grid": np.empty((2, 0), np.float32),
     "code_reaches": np.empty(0, np.float32),
 }

@@ -102,10 +102,8 @@ class Probing:
         for some in np.array_split(striped, 1 + len(striped) * len(centres) // (1 << 22)):
             if not len(some):
                 continue
-            gap_squares, near = (
-                squares_between(centres[some], centres),
-                np.empty((len(some), length), np.int64),
-            )
+            gap_squares = squares_between(centres[some], centres)
+            near = np.empty((len(some), length), np.int64)
             list_shortlists(np.maximum(gap_squares, np.float32(1e-30), out=gap_squares), some[0], near)
             gaps = 2 * np.sqrt(np.take_along_axis(gap_squares, near, 1))
             starts = asker_starts[some[0] : some[-1] + 2]

@@ -48,7 +48,9 @@ def write_codes(runner: Runner, chosen: Chosen, draft: Draft) -> CodeRecord:
     grid[LOW, :width], grid[STEP, :width] = low, steps
     shared = {"low": low, "step": unit * steps, "code_bytes": code_bytes, "margin": margin, "bias": bias}
     runner.map(_encode, nodes.blocks, nodes=nodes, radii=chosen.walk.table, out=out, **shared)
-    draft.copy(runner, PROJECTOR, whole=True, codes=Column(out, "codes"), code_reaches=Column(out, "reaches"))
+    draft.copy(
+        runner, PROJECTOR, whole=True, coded_rows=Column(out, "codes"), code_reaches=Column(out, "reaches")
+    )
     draft.write(PROJECTOR, code_grid=grid)
     out.drop()
     return CodeRecord(unit=unit, margin=margin, coded_from=coded_from)

@@ -53,11 +53,8 @@ def fit(job: Job) -> Fitted:
     factors = diffusion_factors(eigenvalues, settings.t)
 
     def extend() -> Placed:
-        rough = (
-            settings
-            if settings.recall == 1
-            else settings.model_copy(update={"recall": min(settings.recall, _SUBSET_RECALL)})
-        )
+        recall = 1 if settings.recall == 1 else min(settings.recall, _SUBSET_RECALL)
+        rough = settings.model_copy(update={"recall": recall})
         subset = choose_landmarks(runner, nodes, walk, count, rough, stages.row_cost, vectors=pairs.vectors)
         chosen = subset or everything
         record = build_index(runner, chosen, draft, settings, "nystrom", stages.rule)

@@ -40,9 +40,8 @@ class Operator:
         if not table.scratch.is_mapped:
             return Inbox(table, self.table.get(block, "inbox")).collect(f"{column}-halo")
         nodes = self.table.get(block, "ghosts")
-        return table.take(
-            column, nodes, table.scratch.buffer(column + "-ghosts", (len(nodes), like.shape[1]), like.dtype)
-        )
+        out = table.scratch.buffer(f"{column}-ghosts", (len(nodes), like.shape[1]), like.dtype)
+        return table.take(column, nodes, out)
 
     def apply(
         self,
@@ -61,10 +60,8 @@ class Operator:
         if out is not None:
             before = read_only(out)
         else:
-            out, before = (
-                vectors.scratch.buffer("x", x.shape, x.dtype),
-                earlier.get(block, "x") if earlier else x,
-            )
+            out = vectors.scratch.buffer("x", x.shape, x.dtype)
+            before = earlier.get(block, "x") if earlier else x
         recur(*self.matrix(block).csr, x, ghosts, before, np.array(terms, x.dtype), out)
         return x, out
 
