@@ -10,7 +10,7 @@ A promotion creates the next number, which only one writer can do, on a folder a
 import json
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -54,11 +54,11 @@ class Version:
     def array(self, name: str) -> StoredArray:
         return StoredArray(self.location / name, self.manifest.arrays[name])
 
-    def verify(self) -> None:
-        """Check every chunk against its checksum."""
-        for array in map(self.array, self.manifest.arrays):
-            for chunk in range(array.n_chunks):
-                array.read_chunk(chunk)
+    def verify(self, each: Callable[..., Iterable[object]] = map) -> None:
+        """Check every chunk against its checksum. `each` may be a pool's `map`."""
+        arrays = map(self.array, self.manifest.arrays)
+        chunks = [(array, chunk) for array in arrays for chunk in range(array.n_chunks)]
+        list(each(lambda pair: len(pair[0].read_chunk(pair[1])), chunks))
 
     def check_complete(self) -> None:
         """Check that every chunk exists, without reading any."""

@@ -21,7 +21,7 @@ from eigenfold_service.v1 import embedder_pb2 as pb
 from eigenfold_service.v1.embedder_pb2_grpc import EmbedderStub
 
 PIECES_IN_FLIGHT = 4  # enough that the server never waits for the network
-_PIECE_ROWS, _PIECE_BYTES = 8192, 4 << 20
+_PIECE_ROWS, _PIECE_BYTES = 16_384, 4 << 20
 _ENVELOPE_BYTES = 256  # all of a request but its values
 
 _RETRIES = {

@@ -24,7 +24,7 @@ from eigenfold_service.v1 import embedder_pb2 as pb
 T = TypeVar("T")
 
 INLINE_ROWS = 8  # so few are not worth handing to another thread
-_SLICE_ROWS = (64, 4096)  # enough to be worth a thread; few enough that a cancelled call stops soon
+_SLICE_ROWS = (64, 8192)  # enough to be worth a thread; few enough that a cancelled call stops soon
 
 
 class Engine:

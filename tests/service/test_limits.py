@@ -80,7 +80,7 @@ def test_an_abandoned_batch_stops_using_the_threads(version, start, gate, ending
         assert metric(server, "queued_requests") == 0
         gate.opened.set()
         stub.ProjectBatch(batch(50))
-    assert gate.held == [4000, 50]
+    assert gate.held == [8000, 50]
 
 
 def test_calls_that_never_send_their_request_are_bounded(version, start):

@@ -60,7 +60,7 @@ def run_fit(data: Any, store: Store, settings: Settings, weights: Any = None) ->
                 scanned = _scan(runner, labels, weights, settings)
             journal.basis = [scanned.fingerprint, source.n_features]
             journal.task_bytes = budget.task_bytes
-            previous = _usable_version(served.version, scanned)
+            previous = _usable_version(runner, served.version, scanned)
             if previous and is_same_fit(previous, scanned.fingerprint, settings):
                 outcome = Outcome(previous, [], unchanged=True)
             elif refusal := earlier_refusal(store, served, scanned.fingerprint, settings):
@@ -105,14 +105,15 @@ def _scratch_for(source: Source, store: Store, settings: Settings) -> Location:
     return (locate(settings.scratch) if settings.scratch else store.location / SCRATCH) / f"fit-{job}"
 
 
-def _usable_version(current: Version | None, scanned: Scan) -> Version | None:
+def _usable_version(runner: Runner, current: Version | None, scanned: Scan) -> Version | None:
     """The current version, if it is whole and was fitted on much the same rows."""
     if current is None or current.manifest.input.features != scanned.sample.shape[1]:
         return None
     try:
         if shared_anchors(current, scanned.sample_hashes[:ANCHORS]) < _WORTH_REUSING:
             return None
-        current.verify()
+        with ThreadPoolExecutor(1 if runner.budget.is_tight else runner.budget.slots) as pool:
+            current.verify(pool.map)
     except DamagedError as error:
         log.warning("not reusing the current version: %s", error)
         return None

@@ -78,12 +78,6 @@ def _meet(nodes: np.ndarray, codes: np.ndarray, marks: np.ndarray, met: np.ndarr
     return count
 
 
-@helper
-def _fetch(rows: np.ndarray, node: int) -> None:
-    for f in range(0, rows.shape[1], LINE // rows.itemsize):
-        prefetch(rows, node, f)
-
-
 @called_helper
 def _measure(
     queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, is_coded: bool, met: np.ndarray
@@ -94,10 +88,12 @@ def _measure(
     for m in range(-min(ahead, len(met)), len(met)):
         coming = m + min(ahead, len(met))
         if coming < len(met) and is_coded:
-            _fetch(codes, met[coming])
+            for byte in range(LINE, codes.shape[1], LINE):  # `_meet` asked for the first line
+                prefetch(codes, met[coming], byte)
             prefetch(landmarks.code_reaches, met[coming], 0)
         elif coming < len(met):
-            _fetch(rows, met[coming])
+            for f in range(0, rows.shape[1], LINE // 4):
+                prefetch(rows, met[coming], f)
             prefetch(landmarks.radii, met[coming], 0)
         if m < 0:
             continue
@@ -187,7 +183,7 @@ def _follow(landmarks: Landmarks, search: Search, most: int, count: int) -> int:
             waiting += (followed[node >> 6] >> np.uint64(node & 63)) & np.uint64(1) == 0
     for key in search.picked[: min(waiting, 2 * most)]:
         prefetch(edges, starts[node_of(key)], 0)
-        prefetch(edges, starts[node_of(key)], LINE // edges.itemsize)
+        prefetch(edges, starts[node_of(key)], LINE // 4)
         prefetch(edges, starts[node_of(key) + 1], -1)
     for key in search.picked[: min(waiting, most)]:
         _mark(followed, key)

@@ -30,10 +30,11 @@ def square_of(key: np.uint64) -> np.float32:
 @helper
 def insert(keys: np.ndarray, key: np.uint64) -> None:
     """Put `key` among sorted keys, and drop the last. Free of branches, which would be mispredicted."""
-    before = np.uint64(0)
+    # Signed, and with `max` outermost: AVX2 has no unsigned comparison, and its masked stores are slow.
+    before = np.int64(0)
     for rank in range(len(keys)):
-        here = keys[rank]
-        keys[rank] = min(max(before, key), here)
+        here = np.int64(keys[rank])
+        keys[rank] = max(before, min(np.int64(key), here))
         before = here
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from eigenfold_core.kernels.compile import helper, kernel
 from eigenfold_core.kernels.edges import edges_of
+from eigenfold_core.kernels.rows import add_scaled
 from eigenfold_core.kernels.simd import prefetch
 
 _AHEAD = np.uint64(32)  # edges between asking for a neighbour's entries and using them
@@ -142,9 +143,7 @@ def restrict(
     for i in range(len(x)):
         for entry in range(aggregates.shape[1]):
             if weights[i, entry] != 0:
-                source, target, factor = x[i], out[aggregates[i, entry]], factors[i] * weights[i, entry]
-                for column in range(len(source)):
-                    target[column] += factor * source[column]
+                add_scaled(out, aggregates[i, entry], factors[i] * weights[i, entry], x, i)
 
 
 @kernel
@@ -153,6 +152,4 @@ def prolong(aggregates: np.ndarray, weights: np.ndarray, coarse: np.ndarray, out
     for i in range(len(out)):
         for entry in range(aggregates.shape[1]):
             if weights[i, entry] != 0:
-                source, target, weight = coarse[aggregates[i, entry]], out[i], weights[i, entry]
-                for column in range(len(source)):
-                    target[column] += weight * source[column]
+                add_scaled(out, i, weights[i, entry], coarse, aggregates[i, entry])

@@ -150,8 +150,14 @@ def find_ranges(starts: np.ndarray, values: np.ndarray, out: np.ndarray) -> None
         out[i] = found
 
 
+@helper
+def add_scaled(target: np.ndarray, row: int, factor: float, source: np.ndarray, i: int) -> None:
+    """target[row] += factor source[i]. Unsigned indices let it be vectorised."""
+    for column in range(source.shape[1]):
+        target[np.uint64(row), column] += factor * source[np.uint64(i), column]
+
+
 @kernel
 def add_by_label(rows: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> None:
     for i in range(len(rows)):
-        for f in range(rows.shape[1]):
-            sums[labels[i], f] += rows[i, f]
+        add_scaled(sums, labels[i], 1, rows, i)

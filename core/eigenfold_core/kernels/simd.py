@@ -18,8 +18,8 @@ _FEATURES = numba.config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = "" if numba.config.CPU_NAME else llvm.get_host_cpu_features().flatten()
 
-# The widest vector of which eight fit in the registers with room to spare.
-PANEL = 32 if "+avx512f" in _FEATURES else 8
+# So many vectors of so many words fill half of the registers.
+HELD, PANEL = (8, 32) if "+avx512f" in _FEATURES else (4, 16) if "+avx2" in _FEATURES else (4, 8)
 
 _I32 = ir.IntType(32)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eigenfold_core.kernels.compile import helper, kernel
-from eigenfold_core.kernels.simd import PANEL, add_product, as_floats, load, splat, store
+from eigenfold_core.kernels.simd import HELD, PANEL, add_product, as_floats, load, splat, store
 
 TILE = 8  # queries multiplied at once
 NORM, UNIT, LIMIT = range(3)  # rows of Work.targets; the first two, of Work.queries
@@ -79,11 +79,10 @@ def _encode(rows: np.ndarray, i: int, work: Work, place: int) -> tuple[np.float3
         for f in range(len(centre)):
             values[place, f] = rows[i, f] - centre[f]
         return norm, np.float32(1)
-    unit = max(np.sqrt(norm), np.float32(1e-18)) / np.float32(_LEVELS)
-    factor = np.float32(1) / unit
+    factor = np.float32(_LEVELS) / max(np.sqrt(norm), np.float32(1e-18))
     for f in range(len(centre)):
         values[place, f] = np.int32(np.rint((rows[i, f] - centre[f]) * factor))
-    return norm, unit
+    return norm, np.float32(1) / factor
 
 
 @helper
@@ -114,10 +113,11 @@ def pack_query(rows: np.ndarray, i: int, r: int, work: Work, shrink: np.float32)
 
 
 @helper
-def _finish(products: np.ndarray, r: int, j: int, work: Work) -> None:
-    scaled = as_floats(products) * load(work.targets, UNIT, j, PANEL)
-    own = load(work.targets, NORM, j, PANEL) + work.queries[NORM, r]
-    store(work.squares, r, j, own + scaled * work.queries[UNIT, r])
+def _finish(products: tuple[np.ndarray, ...], first: int, j: int, work: Work) -> None:
+    units, norms = load(work.targets, UNIT, j, PANEL), load(work.targets, NORM, j, PANEL)
+    for r, product in enumerate(products, first):
+        scaled = as_floats(product) * units * work.queries[UNIT, r]
+        store(work.squares, r, j, norms + work.queries[NORM, r] + scaled)
 
 
 @helper
@@ -125,22 +125,19 @@ def multiply_tile(work: Work, count: int) -> None:
     """Fill work.squares for the packed queries and the first `count` targets."""
     panels, words = work.panels, work.words
     for j in range(0, count, PANEL):
-        a = b = c = d = e = g = h = k = splat(0, load(panels, 0, 0, PANEL))
         first = j // PANEL * words.shape[1]
-        for f in range(words.shape[1]):
-            t = load(panels, first + f, 0, PANEL)
-            a, b = add_product(a, t, words[0, f]), add_product(b, t, words[1, f])
-            c, d = add_product(c, t, words[2, f]), add_product(d, t, words[3, f])
-            e, g = add_product(e, t, words[4, f]), add_product(g, t, words[5, f])
-            h, k = add_product(h, t, words[6, f]), add_product(k, t, words[7, f])
-        _finish(a, 0, j, work)
-        _finish(b, 1, j, work)
-        _finish(c, 2, j, work)
-        _finish(d, 3, j, work)
-        _finish(e, 4, j, work)
-        _finish(g, 5, j, work)
-        _finish(h, 6, j, work)
-        _finish(k, 7, j, work)
+        for r in range(0, TILE, HELD):
+            a = b = c = d = e = g = h = k = splat(0, load(panels, 0, 0, PANEL))
+            for f in range(words.shape[1]):
+                t = load(panels, first + f, 0, PANEL)
+                a, b = add_product(a, t, words[r, f]), add_product(b, t, words[r + 1, f])
+                c, d = add_product(c, t, words[r + 2, f]), add_product(d, t, words[r + 3, f])
+                if HELD == TILE:
+                    e, g = add_product(e, t, words[4, f]), add_product(g, t, words[5, f])
+                    h, k = add_product(h, t, words[6, f]), add_product(k, t, words[7, f])
+            _finish((a, b, c, d), r, j, work)
+            if HELD == TILE:
+                _finish((e, g, h, k), 4, j, work)
 
 
 @kernel

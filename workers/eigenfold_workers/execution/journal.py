@@ -21,7 +21,7 @@ from eigenfold_workers.execution.runner import log
 from eigenfold_workers.execution.scratch import Scratch
 
 Outcome = TypeVar("Outcome", bound=BaseModel)
-_KEY = "journal.json"
+_KEY = re.compile(r"journal-(\d+)\.json")
 _TABLE_NAME = re.compile(r"[a-z-]+-[0-9a-f]{12}")
 
 
@@ -32,10 +32,12 @@ class Journal:
         self.seconds: dict[str, float] = {}
         self._scratch = scratch
         self._entries: dict[str, Any] = {}
+        names = scratch.location.children()
+        self._number = max((int(found[1]) for found in map(_KEY.fullmatch, names) if found), default=0)
         with suppress(MissingError, ValueError):
-            self._entries = json.loads(bytes(scratch.location.read(_KEY)))
+            self._entries = json.loads(bytes(scratch.location.read(f"journal-{self._number}.json")))
             self._forget_what_is_incomplete()
-        self._drop_unshared(name for name in scratch.location.children() if _TABLE_NAME.fullmatch(name))
+        self._drop_unshared(filter(_TABLE_NAME.fullmatch, names))
 
     @property
     def has_stages(self) -> bool:
@@ -88,7 +90,10 @@ class Journal:
         stored = {table: self._stored_bytes(table) for table in _tables_in(fields)}
         entry = {"depends": self._digest(depends), "outcome": fields, "tables": stored}
         self._entries[name] = entry | {"task_bytes": self.task_bytes}
-        self._scratch.location.write(_KEY, json.dumps(self._entries).encode())
+        # Under a new name, as ext4 makes whoever replaces a file wait for the disk.
+        self._number += 1
+        self._scratch.location.write(f"journal-{self._number}.json", json.dumps(self._entries).encode())
+        self._scratch.location.remove(f"journal-{self._number - 1}.json")
 
     def _drop_unshared(self, tables: Iterable[str]) -> None:
         """Delete those of the tables that no entry refers to."""

@@ -116,7 +116,8 @@ class Scratch:
             return self._buffers[key][0, :size].view(dtype).reshape(shape)
 
     def free_buffers(self) -> None:
-        self._buffers = {}
+        with self._lock:
+            self._buffers = {}
 
     def fetch_each(self, fetch: Callable[[int], Fetched], numbers: Sequence[int]) -> Iterable[Fetched]:
         """Files are mapped one at a time, to bound memory; requests overlap, to hide their latency."""

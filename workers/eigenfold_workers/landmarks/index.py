@@ -1,13 +1,9 @@
 """The search index over the landmarks, and the two measurements that tune it."""
 
 import math
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 
-from eigenfold_core.errors import ConvergenceError
 from eigenfold_core.kernels.beam import SCALE
 from eigenfold_core.kernels.distances import EUCLIDEAN
 from eigenfold_core.kernels.lists import nodes_in
@@ -21,7 +17,6 @@ from eigenfold_workers.draft import Column, Draft
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.adjacency import Adjacency, EdgeRule
-from eigenfold_workers.graph.cells import Nodes
 from eigenfold_workers.landmarks.choice import Chosen
 from eigenfold_workers.landmarks.codes import write_codes
 
@@ -36,32 +31,6 @@ _NEVER = 1e30
 def novelty_threshold(remoteness: np.ndarray) -> float:
     """From that of ordinary rows, each measured as if it were new."""
     return max(float(np.quantile(remoteness, 1 - _NOVEL_SHARE)) * (1 + 1e-4), 1e-12)  # ties are not novel
-
-
-@contextmanager
-def writing_rows(runner: Runner, nodes: Nodes, draft: Draft, row_cost: int) -> Iterator[None]:
-    """Meanwhile write all nodes as the landmarks' rows, if there is room: it is one long job for one core."""
-    budget = runner.budget
-    if (
-        budget.is_cluster
-        or budget.slots == 1
-        or len(nodes) * (row_cost + 4 * nodes.n_features) > budget.lone_task_bytes
-    ):
-        yield
-        return
-
-    def write() -> None:
-        draft.copy(runner, PROJECTOR, whole=True, rows=Column(nodes.table, "rows"))
-        draft.location.sync()
-
-    try:
-        with ThreadPoolExecutor(1) as meanwhile:
-            written = meanwhile.submit(write)
-            yield
-            written.result()
-    except ConvergenceError:
-        draft.location.clear()
-        raise
 
 
 def build_index(
@@ -119,10 +88,13 @@ def _write_index(runner: Runner, chosen: Chosen, draft: Draft) -> None:
     ]
     index = table.like("index")
     runner.map(_index_block, table.blocks, np.cumsum([0, *n_edges[:-1]]), table=table, out=index)
-    columns = {} if PROJECTOR + "rows" in draft.arrays else {"rows": Column(chosen.nodes.table, "rows")}
-    columns["edges"] = Column(index, "edges", sum(n_edges))
     draft.copy(
-        runner, PROJECTOR, whole=True, edge_starts=Column(index, "edge_starts", table.size + 1), **columns
+        runner,
+        PROJECTOR,
+        whole=True,
+        rows=Column(chosen.nodes.table, "rows"),
+        edges=Column(index, "edges", sum(n_edges)),
+        edge_starts=Column(index, "edge_starts", table.size + 1),
     )
     index.drop()
     _write_radii(runner, table, draft)

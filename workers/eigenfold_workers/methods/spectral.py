@@ -1,7 +1,6 @@
 """Diffusion maps (Coifman and Lafon, 2006), and Laplacian eigenmaps, which are those at α = 0 and t = 0."""
 
-from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from eigenfold_core.projectors.nystrom import diffusion_factors, extension_facto
 from eigenfold_core.settings import ModelSettings
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.landmarks.choice import choose_landmarks, landmark_count
-from eigenfold_workers.landmarks.index import build_index, writing_rows
+from eigenfold_workers.landmarks.index import build_index
 from eigenfold_workers.landmarks.subset import fit_subset
 from eigenfold_workers.landmarks.values import Valuation
 from eigenfold_workers.methods.base import Fitted, Job, Needs
@@ -39,12 +38,15 @@ def fit(job: Job) -> Fitted:
     nodes, walk = everything.nodes, everything.walk
     count = landmark_count(len(nodes), nodes.n_features, everything.graph.k, settings, runner.budget)
 
+    index = partial(build_index, runner, draft=draft, settings=settings, kind="nystrom", rule=stages.rule)
+    index_everything = cache(partial(index, everything))
+
     def solve_walk() -> Eigenpairs:
         guess = None
         if previous and (manifest := previous.version.manifest).settings == job.settings:
             vectors = partial(previous.vectors, runner, nodes.table, everything.graph.lists)
             guess = Guess(vectors, 1 - manifest.eigenvalues[-1], manifest.report.top)
-        with writing_rows(runner, nodes, draft, stages.row_cost) if count == len(nodes) else nullcontext():
+        with stages.meanwhile(stages.write_graph, *[index_everything] * (count == len(nodes))):
             return solve(runner, job.journal, nodes, walk, settings, guess)
 
     depends = [walk, stages.given("n_components", "solver", "tolerance")]
@@ -57,7 +59,7 @@ def fit(job: Job) -> Fitted:
         rough = settings.model_copy(update={"recall": recall})
         subset = choose_landmarks(runner, nodes, walk, count, rough, stages.row_cost, vectors=pairs.vectors)
         chosen = subset or everything
-        record = build_index(runner, chosen, draft, settings, "nystrom", stages.rule)
+        record = index(subset) if subset else index_everything()
         valuation = Valuation(nodes, chosen, draft, record, settings.metric)
         vectors = pairs.vectors
         if walk.island_nodes:

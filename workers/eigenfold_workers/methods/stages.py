@@ -1,12 +1,14 @@
 """The stages that every graph method shares, each kept in the journal, and what they need."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
 
-from eigenfold_core.errors import InputError
+from eigenfold_core.errors import ConvergenceError, InputError
 from eigenfold_core.manifest import ArrayRecord, NeighborRecord
 from eigenfold_core.metrics import form_of
 from eigenfold_core.projectors import PROJECTOR
@@ -155,19 +157,41 @@ class Stages:
         draft.arrays.update(placed.arrays)
         return placed
 
+    @contextmanager
+    def meanwhile(self, *steps: Callable[[], object]) -> Iterator[None]:
+        """Where there is room, take steps that write to the draft early, so that the disk keeps up.
+
+        The caller must take them again afterwards, and they must then return at once.
+        """
+        budget, draft = self.job.runner.budget, self.job.draft
+        is_roomy = 2 * len(self.nodes) * self.row_cost <= budget.lone_task_bytes
+        if budget.is_cluster or budget.slots == 1 or not is_roomy:
+            yield
+            return
+        try:
+            with ThreadPoolExecutor(1) as pool:
+                taken = [pool.submit(step) for step in (*steps, draft.location.sync)]
+                yield
+                for step in taken:
+                    step.result()
+        except ConvergenceError:
+            draft.location.clear()
+            raise
+
+    def write_graph(self) -> None:
+        job, nodes = self.job, self.nodes
+        if GRAPH + "lists" not in job.draft.arrays:
+            job.draft.write(GRAPH, **vars(nodes.cells()))
+            columns = {name: Column(nodes.table, name) for name in ("hashes", "first_row")}
+            columns |= {"lists": Column(self.graph.lists, "lists"), "node_of_row": Column(nodes.of_rows, "node")}
+            job.draft.copy(job.runner, GRAPH, False, **columns)
+
     def by_row(self, vectors: Table, with_graph: bool = True) -> Table:
         """The nodes' vectors in input order. The graph goes into the version."""
-        job, nodes = self.job, self.nodes
-        with job.journal.timed("write"):
+        with self.job.journal.timed("write"):
             if with_graph:
-                job.draft.write(GRAPH, **vars(nodes.cells()))
-                columns = {name: Column(nodes.table, name) for name in ("hashes", "first_row")}
-                columns |= {
-                    "lists": Column(self.graph.lists, "lists"),
-                    "node_of_row": Column(nodes.of_rows, "node"),
-                }
-                job.draft.copy(job.runner, GRAPH, False, **columns)
-            return gather(job.runner, vectors, "vectors", nodes.of_rows, "node")
+                self.write_graph()
+            return gather(self.job.runner, vectors, "vectors", self.nodes.of_rows, "node")
 
     def report(self, of: Chosen) -> dict[str, Any]:
         """Pieces and links name input rows, so they are listed only where `of` is all the nodes."""
