@@ -1,5 +1,7 @@
 """NumPy arrays to messages and back, for the server and the client alike."""
 
+from typing import Any
+
 import numpy as np
 
 from eigenfold_core.errors import InputError
@@ -21,14 +23,15 @@ def wire_dtype(rows: np.ndarray) -> np.dtype:
     return _FLOAT32 if np.can_cast(rows.dtype, _FLOAT32) else _FLOAT64
 
 
-def pack_rows(rows: Matrix, names: list[str] | None = None) -> pb.Rows:
+def pack_rows(rows: Matrix, names: list[str] | None = None) -> dict[str, Any]:
+    """The fields of a `Rows`. As a message they would be copied twice more on the way into a request."""
     dtype, rows = wire_dtype(rows), dense(rows)
-    return pb.Rows(
-        values=rows.astype(dtype, copy=False).tobytes(),
-        width=rows.shape[1],
-        dtype=pb.DTYPE_FLOAT32 if dtype is _FLOAT32 else pb.DTYPE_FLOAT64,
-        names=names,
-    )
+    return {
+        "values": rows.astype(dtype, copy=False).tobytes(),
+        "width": rows.shape[1],
+        "dtype": pb.DTYPE_FLOAT32 if dtype is _FLOAT32 else pb.DTYPE_FLOAT64,
+        "names": names,
+    }
 
 
 def unpack_rows(message: pb.Rows) -> np.ndarray:

@@ -202,20 +202,26 @@ def test_coded_distances_are_those_to_the_rounded_rows(features, width, per_byte
     rng, unit = np.random.default_rng(0), 0.25
     grid = np.zeros((2, per_byte * width), np.float32)
     grid[:, :features] = rng.integers(1, 9, (2, features))
-    low, step = grid[0, :features], unit * grid[1, :features]
-    rounded = low + step * rng.integers(0, 256 if per_byte == 1 else 16, (20, features))
-    coded = np.zeros((20, width), np.uint8)
-    codes.encode(np.float32(rounded + step * rng.uniform(-0.4, 0.4, rounded.shape)), low, 1 / step, coded)
+    middle, step, half = grid[0, :features], unit * grid[1, :features], 128 if per_byte == 1 else 8
+    rounded = middle + step * rng.integers(-half, half, (20, features))
+    rows = np.float32(rounded + step * rng.uniform(-0.4, 0.4, rounded.shape))
+    coded, sizes = np.zeros((20, width), np.uint8), np.zeros((20, 2), np.float32)
+    codes.encode(rows, grid, unit, coded, sizes)
 
     @numba.njit
-    def squares(query, coded, grid):
-        placed = np.zeros(grid.shape, np.int16)
-        count = len(coded) if codes.place_on_grid(query, coded, grid, unit, placed) else 0
-        return [codes.coded_square(placed, coded, row) * unit**2 for row in range(count)]
+    def squares(query, coded, grid, sizes):
+        weights = np.zeros(grid.shape[1], np.int16)
+        own = codes.weigh(query, coded, grid, unit, weights)
+        return [codes.coded_square(weights, own, coded, sizes, row) * unit**2 for row in range(len(coded))]
 
-    query = np.float32(low + unit * rng.integers(-300, 900, features))
-    np.testing.assert_allclose(squares(query, coded, grid), ((rounded - query) ** 2).sum(axis=1), rtol=1e-6)
-    assert not squares(query + 2000, coded, grid)  # its squares would overflow
+    query = np.float32(middle + unit * rng.integers(-600, 600, features))
+    exact = ((rounded - query) ** 2 - (rounded - rows) ** 2).sum(axis=1)
+    np.testing.assert_allclose(squares(query, coded, grid, sizes), exact, rtol=1e-6)
+    for too_far in (
+        query + 2000,
+        query + 9000 * np.eye(features, dtype=np.float32)[0],
+    ):  # they would overflow
+        assert np.isnan(squares(too_far, coded, grid, sizes)).all()
 
 
 @pytest.mark.parametrize(("count", "bits"), [(0, 8), (500, 0), (500, 7), (5000, 23), (5000, 64)])

@@ -5,11 +5,11 @@ it takes a second look at every row of the nearest cells. Reading rows is most o
 way by their codes, where there are any, and measures exactly what it keeps.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from eigenfold_core.kernels.codes import LINE, coded_square, place_on_grid
+from eigenfold_core.kernels.codes import LINE, REACH, coded_square, weigh
 from eigenfold_core.kernels.compile import called_helper, helper
 from eigenfold_core.kernels.distances import EUCLIDEAN, square_between
 from eigenfold_core.kernels.lists import EMPTY, insert, key_of, node_of, square_of
@@ -18,7 +18,6 @@ from eigenfold_core.kernels.simd import prefetch
 SCALE, INNER, OUTER, WEIGHT = range(4)  # columns of Landmarks.radii
 SMALLEST_SCALE = 1e-15  # keeps the kernel finite where distinct rows are 0 apart in float32
 REGIONS_ENTERED, CELLS_ENTERED, _CELLS_SCANNED = 3, 6, 2
-_EXACTLY: Any = np.False_  # a literal False would compile its callee again
 _AHEAD = 2048  # bytes of rows that are on their way from memory while one is measured
 
 
@@ -34,7 +33,7 @@ class Landmarks(NamedTuple):
     entries: np.ndarray  # uint32: the first landmark of each piece of each cell
     coded_rows: np.ndarray  # (landmarks, bytes) uint8
     code_grid: np.ndarray  # (2, one or two features a byte) float32
-    code_reaches: np.ndarray  # (landmarks,) float32: the largest coded square that an outer radius may hold
+    code_sizes: np.ndarray  # (landmarks, 2) float32
 
 
 class Search(NamedTuple):
@@ -51,7 +50,7 @@ class Search(NamedTuple):
     met: np.ndarray  # the landmarks met: first as nodes, then as keys
     picked: np.ndarray  # as long as `met`
     marks: np.ndarray  # (2, words): a bit for each landmark that was met, and for each that was followed
-    placed: np.ndarray  # the query on the codes' grid
+    weights: np.ndarray  # the query's, on the codes' levels
 
 
 @helper
@@ -80,9 +79,13 @@ def _meet(nodes: np.ndarray, codes: np.ndarray, marks: np.ndarray, met: np.ndarr
 
 @called_helper
 def _measure(
-    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, is_coded: bool, met: np.ndarray
+    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, own: float, met: np.ndarray
 ) -> None:
-    """Turn some of the met from nodes into keys, and offer them to the beam."""
+    """Turn some of the met from nodes into keys, and offer them to the beam.
+
+    `own` is the query's part in a coded square, or NaN to measure exactly.
+    """
+    is_coded = not np.isnan(own)
     rows, codes, beam, picked, count = landmarks.rows, landmarks.coded_rows, search.beam, search.picked, 0
     ahead, last = 1 + _AHEAD // (codes.shape[1] if is_coded else 4 * rows.shape[1]), beam[search.width - 1]
     for m in range(-min(ahead, len(met)), len(met)):
@@ -90,7 +93,7 @@ def _measure(
         if coming < len(met) and is_coded:
             for byte in range(LINE, codes.shape[1], LINE):  # `_meet` asked for the first line
                 prefetch(codes, met[coming], byte)
-            prefetch(landmarks.code_reaches, met[coming], 0)
+            prefetch(landmarks.code_sizes, met[coming], 0)
         elif coming < len(met):
             for f in range(0, rows.shape[1], LINE // 4):
                 prefetch(rows, met[coming], f)
@@ -99,7 +102,9 @@ def _measure(
             continue
         node = node_of(met[m])
         if is_coded:
-            square = coded_square(search.placed, codes, node) * np.float32(search.unit**2)
+            square = np.float32(
+                coded_square(search.weights, own, codes, landmarks.code_sizes, node) * search.unit**2
+            )
         else:
             square = square_between(queries, i, rows, node, search.form)
         met[m] = picked[count] = key = key_of(square, node)
@@ -122,7 +127,7 @@ def _keep_possible(landmarks: Landmarks, search: Search, count: int) -> int:
     nearest, kept = np.float32(distance_of(search.beam[search.k + 2]) + search.margin), 0
     for key in search.met[:count]:
         search.met[kept] = node_of(key)
-        kept += int(square_of(key) <= max(nearest * nearest, landmarks.code_reaches[node_of(key)]))
+        kept += int(square_of(key) <= max(nearest * nearest, landmarks.code_sizes[node_of(key), REACH]))
     return kept
 
 
@@ -194,7 +199,7 @@ def _follow(landmarks: Landmarks, search: Search, most: int, count: int) -> int:
 
 @helper
 def _walk(
-    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, cells: np.ndarray, is_coded: bool
+    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, cells: np.ndarray, own: float
 ) -> int:
     """Fill the beam, and return the number met.
 
@@ -208,7 +213,7 @@ def _walk(
                 count = _enter(landmarks, search, node_of(key), look > 0, count)
         most = 1
         while count >= 0:
-            _measure(queries, i, landmarks, search, is_coded, search.met[done:count])
+            _measure(queries, i, landmarks, search, own, search.met[done:count])
             done, count = count, _follow(landmarks, search, most, count)
             most = min(2 * most, search.width)
         count = done
@@ -225,20 +230,20 @@ def search_graph(
 ) -> int:
     """Fill the beam with near landmarks, and `met` with those that may get a weight. Returns their number."""
     codes, grid = landmarks.coded_rows, landmarks.code_grid
-    is_coded = search.unit > 0 and place_on_grid(queries[i], codes, grid, search.unit, search.placed)
+    own = weigh(queries[i], codes, grid, search.unit, search.weights) if search.unit else np.nan
     while True:
         if skipped >= 0:
             _mark(search.marks[0], np.uint64(skipped))
-        count = _walk(queries, i, landmarks, search, cells, is_coded)
+        count = _walk(queries, i, landmarks, search, cells, own)
         search.marks[0, max(skipped, 0) >> 6] = 0
-        if not is_coded:
+        if np.isnan(own):
             return count
         if distance_of(search.beam[search.k]) >= search.coded_from:
             break
-        is_coded = False
+        own = np.nan
     count = _keep_possible(landmarks, search, count)
     _clear(search.beam)
-    _measure(queries, i, landmarks, search, _EXACTLY, search.met[:count])
+    _measure(queries, i, landmarks, search, np.nan, search.met[:count])
     return count
 
 

@@ -73,9 +73,9 @@ def extend(
     n, radii = len(landmarks.rows), landmarks.radii
     rule = k, max(width, k + 3), form, doubtful, unit, margin, coded_from
     beam = np.empty(-(-max(width, k + 3) // _BEAM_STEP) * _BEAM_STEP, np.uint64)
-    marks, placed = np.zeros((2, n // 64 + 1), np.uint64), np.zeros(landmarks.code_grid.shape, np.int16)
+    marks, weights = np.zeros((2, n // 64 + 1), np.uint64), np.zeros(landmarks.code_grid.shape[1], np.int16)
     room = np.empty((2, max(min(n, 4096 + 64 * width), width) + 1), np.uint64)
-    search = of_all = Search(*rule, beam, room[0], room[1], marks, placed)
+    search = of_all = Search(*rule, beam, room[0], room[1], marks, weights)
     regions, cells = np.empty(REGIONS_ENTERED, np.uint64), np.full((len(queries), CELLS_ENTERED), EMPTY)
     # Queries take their turns in cell order, so that each finds in the cache what the last one read.
     homes = np.zeros(len(queries), np.int64)
@@ -89,7 +89,7 @@ def extend(
         if width == 0 or beam[k] == EMPTY:
             if len(of_all.met) <= n:
                 room = np.empty((2, n + 1), np.uint64)
-                of_all = Search(*rule, beam, room[0], room[1], marks, placed)
+                of_all = Search(*rule, beam, room[0], room[1], marks, weights)
             met, count = of_all.met, search_all(queries, i, landmarks, of_all, skipped)
 
         for rank in range(nearest_keys.shape[1]):

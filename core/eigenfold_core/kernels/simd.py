@@ -129,14 +129,14 @@ def add_product(typing: Any, total: Any, vector: Any, word: Any) -> Any:
 
 
 @intrinsic
-def squares_of_pairs(typing: Any, shorts: Any) -> Any:
-    """shorts[::2]² + shorts[1::2]², in int32."""
-    squares = Vector(types.int32, shorts.lanes // 2)
+def dots_of_pairs(typing: Any, left: Any, right: Any) -> Any:
+    """left[::2] right[::2] + left[1::2] right[1::2], from int16 to int32."""
+    dots = Vector(types.int32, left.lanes // 2)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _dots_of_pairs(builder, args[0], args[0], squares.lanes)
+        return _dots_of_pairs(builder, args[0], args[1], dots.lanes)
 
-    return squares(shorts), generate
+    return dots(left, right), generate
 
 
 @intrinsic
@@ -150,10 +150,11 @@ def sum_of(typing: Any, integers: Any) -> Any:
 
 @intrinsic
 def as_shorts(typing: Any, octets: Any) -> Any:
-    shorts = Vector(types.int16, octets.lanes)
+    """The same bits, with two octets in each lane."""
+    shorts = Vector(types.int16, octets.lanes // 2)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(args[0], context.get_value_type(shorts))
+        return builder.bitcast(args[0], context.get_value_type(shorts))
 
     return shorts(octets), generate
 

@@ -18,7 +18,7 @@ _NO_KEYS = np.empty((0, 0), np.uint64)
 _NO_CODES: dict[str, np.ndarray] = {
     "coded_rows": np.empty((0, 0), np.uint8),
     "code_grid": np.empty((2, 0), np.float32),
-    "code_reaches": np.empty(0, np.float32),
+    "code_sizes": np.empty((0, 2), np.float32),
 }
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from eigenfold_core.kernels.beam import OUTER, SCALE
-from eigenfold_core.kernels.codes import FARTHEST, LINE, LOW, STEP, encode, find_extent
+from eigenfold_core.kernels.codes import LINE, LONGEST, MIDDLE, REACH, STEP, encode, find_extent
 from eigenfold_core.kernels.lists import nodes_in
 from eigenfold_core.manifest import CodeRecord
 from eigenfold_core.projectors import PROJECTOR
@@ -18,7 +18,6 @@ _LEAST_WIDTH = 40  # features; narrower rows cost little more to read than a cod
 _SAMPLED_VALUES = 1 << 17
 _DEVIATIONS = 4  # of a coded distance, in the margin
 _LEAST_MARGINS = 8  # in a distance that codes can guide a search to
-_DIAGONAL = 0.5 * FARTHEST  # units, before steps are rounded up; queries may lie outside the grid
 
 
 def write_codes(runner: Runner, chosen: Chosen, draft: Draft) -> CodeRecord:
@@ -32,24 +31,28 @@ def write_codes(runner: Runner, chosen: Chosen, draft: Draft) -> CodeRecord:
     sample, others = truth.get(0, "nodes")[some], nodes_in(truth.get(0, "lists"))[some, chosen.graph.k - 1]
     rows, neighbors = np.split(nodes.take("rows", np.concatenate([sample, others])), 2)
     scale, outer = chosen.walk.table.take("radii", sample).T[[SCALE, OUTER]]
-    unit = float(np.linalg.norm((high - low).astype(np.float64))) / _DIAGONAL
-    for per_byte in (2, 1) if width > LINE else (1,):
-        steps = np.maximum(np.ceil((high - low) / (unit * (15 if per_byte == 2 else 255))), 1)
-        margin, bias = _roughness(rows, neighbors, low, unit * steps, unit)
-        coded_from = math.sqrt(2 * bias + (_LEAST_MARGINS * margin) ** 2)
+    spans = (high - low).astype(np.float64)
+    for per_byte, half in ((2, 8), (1, 128)) if width > LINE else ((1, 128),):
+        # Each leaves as much room again for queries outside the grid.
+        steps = spans / (2 * half - 1)
+        unit = float(max(2 * np.linalg.norm(spans) / LONGEST, steps.max() * math.sqrt(2 * half / LONGEST)))
+        steps = np.maximum(steps / unit, 1)
+        margin, rounding = _roughness(rows, neighbors, low, unit * steps, unit)
+        coded_from = math.sqrt(2 * rounding + (_LEAST_MARGINS * margin) ** 2)
         # Past the first bound, too many rows would be measured again; past the second, too many searches.
-        if margin <= np.median(outer - scale) and coded_from <= np.quantile(outer, 0.25):
+        fits = 2 * half * np.linalg.norm(steps) <= LONGEST
+        if fits and margin <= np.median(outer - scale) and coded_from <= np.quantile(outer, 0.25):
             break
     else:
         return CodeRecord()
 
     code_bytes, out = LINE * math.ceil(width / per_byte / LINE), nodes.like("codes")
     grid = np.zeros((2, per_byte * code_bytes), np.float32)
-    grid[LOW, :width], grid[STEP, :width] = low, steps
-    shared = {"low": low, "step": unit * steps, "code_bytes": code_bytes, "margin": margin, "bias": bias}
+    grid[MIDDLE, :width], grid[STEP, :width] = low + half * unit * steps, steps
+    shared = {"grid": grid, "unit": unit, "code_bytes": code_bytes, "margin": margin}
     runner.map(_encode, nodes.blocks, nodes=nodes, radii=chosen.walk.table, out=out, **shared)
     draft.copy(
-        runner, PROJECTOR, whole=True, coded_rows=Column(out, "codes"), code_reaches=Column(out, "reaches")
+        runner, PROJECTOR, whole=True, coded_rows=Column(out, "codes"), code_sizes=Column(out, "sizes")
     )
     draft.write(PROJECTOR, code_grid=grid)
     out.drop()
@@ -59,13 +62,13 @@ def write_codes(runner: Runner, chosen: Chosen, draft: Draft) -> CodeRecord:
 def _roughness(
     rows: np.ndarray, neighbors: np.ndarray, low: np.ndarray, step: np.ndarray, unit: float
 ) -> tuple[float, float]:
-    """A coded square is d² + 2 d a + b, where the rounding has a along the line and a square of b.
+    """A coded square is d² + 2 d a, where the rounding has a along the line.
 
-    Returns bounds on a and b.
+    Returns bounds on a and on the rounding's square.
     """
     rounding, lines = np.rint((rows - low) / step) * step + low - rows, rows - neighbors
     along = (rounding * lines).sum(axis=1) / np.maximum(np.linalg.norm(lines, axis=1), unit)
-    of_query = unit**2 / 12  # it is rounded to whole units
+    of_query = unit**2 / 12  # it is rounded to whole units or finer
     variance, square = (
         np.mean(along**2) + of_query,
         np.square(rounding).sum(axis=1).max() + len(low) * of_query,
@@ -84,14 +87,14 @@ def _encode(
     block: int,
     nodes: Table,
     radii: Table,
-    low: np.ndarray,
-    step: np.ndarray,
+    grid: np.ndarray,
+    unit: float,
     code_bytes: int,
     margin: float,
-    bias: float,
     out: Table,
 ) -> None:
     rows = nodes.get(block, "rows")
-    codes = np.zeros((len(rows), code_bytes), np.uint8)
-    encode(rows, low, 1 / step, codes)
-    out.put(block, codes=codes, reaches=(radii.get(block, "radii")[:, OUTER] + margin) ** 2 + bias)
+    codes, sizes = np.zeros((len(rows), code_bytes), np.uint8), np.zeros((len(rows), 2), np.float32)
+    encode(rows, grid, unit, codes, sizes)
+    sizes[:, REACH] = (radii.get(block, "radii")[:, OUTER] + margin) ** 2 + rows.shape[1] * unit**2 / 12
+    out.put(block, codes=codes, sizes=sizes)

@@ -183,7 +183,10 @@ class Stages:
         if GRAPH + "lists" not in job.draft.arrays:
             job.draft.write(GRAPH, **vars(nodes.cells()))
             columns = {name: Column(nodes.table, name) for name in ("hashes", "first_row")}
-            columns |= {"lists": Column(self.graph.lists, "lists"), "node_of_row": Column(nodes.of_rows, "node")}
+            columns |= {
+                "lists": Column(self.graph.lists, "lists"),
+                "node_of_row": Column(nodes.of_rows, "node"),
+            }
             job.draft.copy(job.runner, GRAPH, False, **columns)
 
     def by_row(self, vectors: Table, with_graph: bool = True) -> Table:
