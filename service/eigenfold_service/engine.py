@@ -80,8 +80,10 @@ class Engine:
         if len(rows) <= INLINE_ROWS:
             result = project(rows)
         else:
-            turns = math.ceil(len(rows) / (self._n_threads * _SLICE_ROWS[1]))
-            size = max(math.ceil(len(rows) / (self._n_threads * turns)), _SLICE_ROWS[0])
+            # Rows of one slice share what is in the cache, so a busy server cuts as little as it can.
+            threads = 1 if self.counters.queued > self._n_threads else self._n_threads
+            turns = math.ceil(len(rows) / (threads * _SLICE_ROWS[1]))
+            size = max(math.ceil(len(rows) / (threads * turns)), _SLICE_ROWS[0])
             slices = [self._threads.submit(project, rows[at : at + size]) for at in range(0, len(rows), size)]
             result = joined(_results(slices, call))
         novel, invalid = np.count_nonzero(result.is_novel), np.count_nonzero(result.status)
