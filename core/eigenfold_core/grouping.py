@@ -47,6 +47,14 @@ def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return order[is_new], ranks
 
 
+def take_rows(source: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """out[:] = source[places], for C-contiguous arrays. Rows of whole cache lines are asked for ahead."""
+    if source.ndim == 2 and source.size and source[0].nbytes % 64 == 0:
+        kernels.copy_rows(read_only(source.view(np.float32)), places, out.view(np.float32))
+    else:
+        source.take(places, axis=0, out=out, mode="clip")  # "raise" would buffer
+
+
 def hash_rows(rows: Matrix) -> np.ndarray:
     hashes = np.empty(rows.shape[0], np.uint64)
     if is_sparse(rows):

@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 from eigenfold_core.coarse import CoarseProblem
+from eigenfold_core.kernels.prolongator import smooth
 from eigenfold_core.ritz import ritz_pairs
 
 RING = 400
@@ -38,3 +39,18 @@ def test_a_near_copy_does_not_spoil_a_trusted_ritz_vector():
     stiffness, gram = basis.T @ np.diag([0, 1e-10, 1]) @ basis, basis.T @ basis
     assert ritz_pairs(stiffness, gram, 2, trusted=2)[0][1] == pytest.approx(1e-10, rel=1e-6, abs=0)
     assert ritz_pairs(stiffness, gram, 2)[0][1] > 1.2e-10
+
+
+def test_rows_without_an_aggregate_join_a_trap_only_as_far_as_their_edges_lead_there():
+    """A chain: a tail, the trap, then over a weak edge two more rows without one, and an aggregate."""
+    edges = sparse.diags_array([0.2, 0.01, 1, 1], offsets=1, shape=(5, 5))
+    edges = edges + edges.T
+    steps = sparse.csr_array(edges / (1 + edges.sum(axis=1))[:, None])
+    csr = steps.indptr.astype(np.int64), steps.indices.astype(np.uint32), steps.data.astype(np.float32)
+    aggregates, weights = np.uint32([[0], [0], [0], [0], [1]]), np.float32([[0], [1], [0], [0], [1]])
+    for _ in range(2):
+        smoothed = np.zeros((5, 2), np.uint32), np.zeros((5, 2), np.float32)
+        smooth(*csr, aggregates, weights, 0.9, 1, np.zeros(2), np.empty(3, np.uint32), *smoothed)
+        aggregates, weights = smoothed
+    np.testing.assert_allclose(weights.sum(axis=1), 1, rtol=1e-6)
+    np.testing.assert_allclose((weights * (aggregates == 0)).sum(axis=1), [1, 1, 0, 0, 0], atol=0.02)

@@ -96,7 +96,7 @@ def test_graph_and_eigenvectors_are_the_same_with_node_ids_past_31_bits(first, r
         moved = shifted(nodes, first)
         known = replace(truth, nodes=truth.nodes + first, lists=truth.lists + np.uint64(first))
         graph = build_graph(runner, moved, settings, known, extent, None)
-        graph.lists = refine(runner, moved.table, graph.lists, 0)
+        graph.lists = refine(runner, moved.table, graph.lists, 0, known, graph.k, aim=1)
         walk = build_walk(runner, moved, graph, 1, EdgeRule(), 0, settings.n_neighbors)
         pairs = solve(
             runner, Journal(Scratch(runner.scratch.location / str(first))), moved, walk, settings, None

@@ -82,6 +82,7 @@ def run_fit(data: Any, store: Store, settings: Settings, weights: Any = None) ->
             if not journal.has_stages:  # else they are kept for the corrected command
                 _clean_up(scratch, store)
             raise
+        runner.scratch.settle()
         _clean_up(scratch, store)
     return outcome
 

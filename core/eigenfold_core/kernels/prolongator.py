@@ -67,25 +67,38 @@ def smooth(
     aggregates: np.ndarray,
     weights: np.ndarray,
     damping: float,
+    n_traps: int,
     sums: np.ndarray,
     touched: np.ndarray,
     new_aggregates: np.ndarray,
     new_weights: np.ndarray,
 ) -> None:
-    """(I - damping A) B, cut to its largest entries and scaled so that each row sums to 1."""
+    """(I - damping A) B, cut to its largest entries and scaled so that each row sums to 1.
+
+    What was cut, and neighbours that have no entries yet, count for the aggregates after the first `n_traps`.
+    Were a trap to get their share, one row outside it could overstate its energy thirtyfold.
+    """
     width = new_weights.shape[1]
     for i in range(len(new_weights)):
         count = _laplacian_row(indptr, columns, steps, aggregates, weights, i, 1.0, -damping, sums, touched)
-        kept, total = 0, 0.0
+        kept, trapped, others = 0, 0.0, 0.0
         while kept < min(width, count):
             best = kept
             for t in range(kept + 1, count):
                 best = t if abs(sums[touched[t]]) > abs(sums[touched[best]]) else best
             touched[kept], touched[best] = touched[best], touched[kept]
-            total += sums[touched[kept]]
+            trapped += sums[touched[kept]] * (touched[kept] < n_traps)
+            others += sums[touched[kept]] * (touched[kept] >= n_traps)
             kept += 1
-        for entry in range(kept if abs(total) > 1e-3 else 0):
-            new_aggregates[i, entry], new_weights[i, entry] = touched[entry], sums[touched[entry]] / total
+        whole = 1.0 if weights[i, 0] != 0 else damping * steps[indptr[i] : indptr[i + 1]].sum()
+        if abs(others) > 1e-3:
+            of_traps, of_others = 1 / whole, (1 - trapped / whole) / others
+        else:
+            of_traps = of_others = 1 / (trapped + others) if trapped > whole / 2 else 0.0
+        for entry in range(kept if of_traps else 0):
+            aggregate = touched[entry]
+            weight = sums[aggregate] * (of_traps if aggregate < n_traps else of_others)
+            new_aggregates[i, entry], new_weights[i, entry] = aggregate, weight if weight else 1e-30
         for t in range(count):
             sums[touched[t]] = 0
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from eigenfold_core.kernels.compile import helper, kernel
+from eigenfold_core.kernels.simd import load, prefetch, store
 from eigenfold_core.result import RowStatus
 
 # Far beyond any fitted row, and small enough that squared distances stay finite in float32.
@@ -148,6 +149,16 @@ def find_ranges(starts: np.ndarray, values: np.ndarray, out: np.ndarray) -> None
         while found + 1 < len(starts) and starts[found + 1] <= values[i]:
             found += 1
         out[i] = found
+
+
+@kernel
+def copy_rows(source: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """out[:] = source[places], for rows of a multiple of 16 float32."""
+    ahead = 1 + 1024 // source.shape[1]
+    for i in range(len(places)):
+        for f in range(0, source.shape[1], 16):
+            prefetch(source, places[min(i + ahead, len(places) - 1)], f)
+            store(out, i, f, load(source, places[i], f, 16))
 
 
 @helper

@@ -63,11 +63,12 @@ class ThreadRunner(Runner):
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
         self._limits.restore_original_limits()
+        self.scratch.settle()
 
     def _run(self, name: str, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         graph = {(name, number): (call,) for number, call in enumerate(calls)}
         results = [calls[0]()] if len(calls) == 1 else dask.threaded.get(graph, list(graph), pool=self._pool)
-        self.scratch.free_buffers()
+        self.scratch.settle()
         if self.budget.is_tight and len(calls) > 1:
             release_free_memory()
         return list(results)

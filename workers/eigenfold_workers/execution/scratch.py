@@ -11,7 +11,7 @@ import re
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -21,7 +21,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from eigenfold_core.arrays import bytes_of
 from eigenfold_core.errors import DamagedError
-from eigenfold_core.grouping import group_by, ranges_of, starts_of
+from eigenfold_core.grouping import group_by, ranges_of, starts_of, take_rows
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_core.location import Folder, Location
@@ -31,6 +31,7 @@ _HEADER = re.compile(rb"'descr': '([^']+)', 'fortran_order': False, 'shape': \((
 _REQUEST_BYTES = 500_000  # what an object store could have sent in the time that one request takes
 _MOST_FETCHED_SINGLY = 4096
 _REQUESTS_AT_ONCE = 8
+_SLOW_TO_DELETE = 250_000_000  # bytes; the disk may be busy writing them
 Fetched = TypeVar("Fetched")
 
 
@@ -41,7 +42,9 @@ class Scratch:
         self.bytes_read = self.bytes_written = 0  # of the location, by this process
         self._kept: dict[str, np.ndarray] = {}
         self._open: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
-        self._never_written: set[str] = set()
+        self._written: dict[str, int] = {}  # by table, where no other process writes
+        self._deleter = ThreadPoolExecutor(1)
+        self._deleting: list[Future[None]] = []
         self._buffers: dict[tuple[int, str], np.ndarray] = {}
         self._lock = threading.Lock()
 
@@ -57,7 +60,7 @@ class Scratch:
         """A new, empty table. A durable one outlives the process."""
         name = f"{label}-{secrets.token_hex(6)}"
         if self.room:
-            self._never_written.add(name)
+            self._written[name] = 0
         return Table(scratch=self, name=name, starts=[int(start) for start in starts], durable=durable)
 
     def put(self, table: str, key: str, array: np.ndarray, durable: bool, dead: str = "") -> None:
@@ -71,7 +74,8 @@ class Scratch:
                 self._kept[key] = read_only(array)
                 self._buffers = {use: b for use, b in self._buffers.items() if b.base is not array.base}
                 return
-            self._never_written.discard(table)
+            if table in self._written:
+                self._written[table] += array.nbytes + _HEADER_BYTES
             self.bytes_written += array.nbytes
         header = io.BytesIO()
         np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
@@ -115,9 +119,12 @@ class Scratch:
                 self._buffers[key] = aligned_empty((1, size), np.uint8)
             return self._buffers[key][0, :size].view(dtype).reshape(shape)
 
-    def free_buffers(self) -> None:
+    def settle(self) -> None:
+        """Free the buffers, and wait until what was dropped is gone."""
         with self._lock:
-            self._buffers = {}
+            self._buffers, deleting, self._deleting = {}, self._deleting, []
+        for deleted in deleting:
+            deleted.result()
 
     def fetch_each(self, fetch: Callable[[int], Fetched], numbers: Sequence[int]) -> Iterable[Fetched]:
         """Files are mapped one at a time, to bound memory; requests overlap, to hide their latency."""
@@ -130,7 +137,10 @@ class Scratch:
         with self._lock:
             for key in [key for key in self._kept if key.startswith(f"{table}/")]:
                 self.room += _held_bytes(self._kept.pop(key))
-        if table not in self._never_written:
+            if (written := self._written.pop(table, -1)) > _SLOW_TO_DELETE:
+                self._deleting.append(self._deleter.submit(self.location.clear, table))
+                return
+        if written:
             self.location.clear(table)
 
     def _whole(self, key: str) -> np.ndarray:
@@ -247,7 +257,7 @@ class Table(BaseModel):
             if out is None:
                 out = np.empty((len(rows), *source.shape[1:]), source.dtype)
             if order is None:
-                source.take(places, axis=0, out=out[here], mode="clip")  # "raise" would buffer
+                take_rows(source, places, out[here])
             else:
                 out[here] = source.take(places, axis=0)
         return np.array(self.get(0, column, 0, 0)) if out is None else out

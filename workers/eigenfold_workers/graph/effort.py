@@ -16,7 +16,7 @@ from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.cells import Cells
 from eigenfold_workers.graph.truth import Truth
 
-_MISSES_AIMED_AT = 0.65  # of those allowed: room for the sample's error
+MISSES_AIMED_AT = 0.65  # of those allowed: room for the sample's error
 _ALWAYS_COMPARED = 100_000  # values; so few cost little, and make the graph of a thin manifold exact
 _REFINEMENT_GAIN = 3  # one refinement leaves at most about a third of the misses
 _REFINEMENT_COST = 10  # per neighbour's neighbour, in rows compared through a cell
@@ -83,7 +83,7 @@ def choose_effort(
     def compared(reach: float) -> float:
         return float(((costs <= reach) @ sizes.astype(np.float32)).mean())
 
-    misses = (1 - recall) * _MISSES_AIMED_AT
+    misses = (1 - recall) * MISSES_AIMED_AT
     reach, before_refining = reach_for(0.9 * misses), reach_for(_REFINEMENT_GAIN * misses)
     if may_refine and compared(before_refining) + _REFINEMENT_COST * k * k < compared(reach):
         reach, misses = before_refining, _REFINEMENT_GAIN * misses

@@ -14,10 +14,10 @@ from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.builders import Builder, CellsBuilder, DescentBuilder
 from eigenfold_workers.graph.cells import Cells, Nodes
 from eigenfold_workers.graph.compare import Rows, compare, merged
-from eigenfold_workers.graph.effort import Effort, choose_effort
+from eigenfold_workers.graph.effort import MISSES_AIMED_AT, Effort, choose_effort
 from eigenfold_workers.graph.previous import PreviousGraph
 from eigenfold_workers.graph.probing import Probing
-from eigenfold_workers.graph.refine import is_affordable, refine
+from eigenfold_workers.graph.refine import is_affordable, mend, refine
 from eigenfold_workers.graph.truth import Truth
 
 _EXACT_WORK = 3e9  # pairs times features below which comparing all rows is as quick as tuning
@@ -76,7 +76,7 @@ def build_graph(
     is_exact = settings.recall == 1 or len(nodes) ** 2 * (nodes.n_features + 32) < _EXACT_WORK
     may_refine = not is_exact and is_affordable(nodes.table)
     if may_refine and previous and extent.width <= previous.width:
-        started = refine(runner, nodes.table, started, form, gaps_only=True)
+        started = mend(runner, nodes.table, started, form)
     shared = {"nodes": nodes.table, "layout": layout, "form": form, "started": started}
     active = sum(runner.map(_search_own_cells, blocks, lists=lists, radii=radii, **shared)) / len(nodes)
     started.drop()
@@ -94,6 +94,8 @@ def build_graph(
             truth, nodes.table, radii, cells, k, settings.recall, mutual=active == 1, may_refine=may_refine
         )
 
+    aim = 1 - (1 - settings.recall) * MISSES_AIMED_AT
+
     def measure() -> tuple[float, bool]:
         recall, error = truth.recall(lists.take("lists", truth.nodes), k)
         log.info("recall %.4f", recall)
@@ -105,7 +107,7 @@ def build_graph(
             lists = Probing(nodes.table, radii, layout, effort, builder).run(runner, lists, active)
         recall, is_enough = measure()
         for _ in range(2 if may_refine and not is_enough else 0):
-            lists = refine(runner, nodes.table, lists, form)
+            lists = refine(runner, nodes.table, lists, form, truth, k, aim)
             recall, is_enough = measure()
             if is_enough:
                 break

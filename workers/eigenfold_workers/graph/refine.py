@@ -1,5 +1,7 @@
 """One refinement: each row is compared with its neighbours' neighbours."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 
 from eigenfold_core.grouping import distinct, group_by
@@ -9,6 +11,7 @@ from eigenfold_core.kernels.distances import improve_with_pairs
 from eigenfold_core.kernels.lists import EMPTY, NO_NODE, nodes_in
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.graph.truth import Truth
 
 _FOLLOWED = 24  # of each neighbour's own neighbours
 _THROUGH_FOR_GAPS = 3
@@ -21,51 +24,69 @@ def is_affordable(nodes: Table) -> bool:
     return nodes.scratch.is_mapped or len(nodes.blocks) <= _MOST_FETCHED_BLOCKS
 
 
-def refine(runner: Runner, nodes: Table, lists: Table, form: int, gaps_only: bool = False) -> Table:
-    """Better lists, in a new table. `lists` is dropped.
-
-    With `gaps_only`, only the rows that have lost a few neighbours look, through their nearest few.
-    """
-    refined = lists.like("lists")
-    pairs = runner.budget.rows_within(2 * _BYTES_PER_PAIR)
-    if runner.scratch.is_mapped:
-        pairs = min(pairs, 1 << 22)  # more at once only saves downloads
-    runner.map(
-        _refine_block,
-        nodes.blocks,
-        nodes=nodes,
-        lists=lists,
-        form=form,
-        gaps_only=gaps_only,
-        most=pairs,
-        out=refined,
-    )
-    lists.drop()
-    return refined
+def mend(runner: Runner, nodes: Table, lists: Table, form: int) -> Table:
+    """Only the rows that have lost a few neighbours look, through their nearest few. `lists` is dropped."""
+    return _Refinement(nodes, lists, form, _THROUGH_FOR_GAPS, gaps_only=True).run(runner)
 
 
-def _refine_block(
-    block: int, nodes: Table, lists: Table, form: int, gaps_only: bool, most: int, out: Table
-) -> None:
-    rows, improved = nodes.get(block, "rows"), np.array(lists.get(block, "lists"))
-    asking, through = np.arange(len(rows)), improved.shape[1]
-    if gaps_only:
-        has_few_gaps = (improved[:, -1] == EMPTY) & (improved[:, 3 * through // 4] != EMPTY)
-        asking, through = np.flatnonzero(has_few_gaps), min(through, _THROUGH_FOR_GAPS)
-    per_row = through * min(improved.shape[1], _FOLLOWED)
-    step = max(1, most // per_row)
-    for start in range(0, len(asking), step):
-        some = asking[start : start + step]
-        part, own, queries = improved[some], nodes.starts[block] + some, read_only(rows[some])
-        near = nodes_in(part)[:, :through]
+def refine(runner: Runner, nodes: Table, lists: Table, form: int, truth: Truth, k: int, aim: float) -> Table:
+    """Through as few neighbours as bring the sample's recall to `aim`, or else all. `lists` is dropped."""
+    refinement = _Refinement(nodes, lists, form, lists.get(0, "lists", 0, 0).shape[1])
+    if nodes.scratch.is_mapped:  # else each trial would fetch all rows
+        trials = [replace(refinement, through=1 + refinement.through * fifths // 5) for fifths in range(1, 5)]
+        found = runner.map(_try_on_sample, trials, sample=truth.nodes)
+        enough = [trial for trial, got in zip(trials, found, strict=True) if truth.recall(got, k)[0] >= aim]
+        refinement = enough[0] if enough else refinement
+    return refinement.run(runner)
+
+
+@dataclass(frozen=True)
+class _Refinement:
+    nodes: Table
+    lists: Table
+    form: int
+    through: int  # of a row's nearest neighbours
+    gaps_only: bool = False
+
+    def run(self, runner: Runner) -> Table:
+        refined, pairs = self.lists.like("lists"), runner.budget.rows_within(2 * _BYTES_PER_PAIR)
+        if runner.scratch.is_mapped:
+            pairs = min(pairs, 1 << 22)  # more at once only saves downloads
+        runner.map(self._refine_block, self.nodes.blocks, most=pairs, out=refined)
+        self.lists.drop()
+        return refined
+
+    def improve(self, own: np.ndarray, queries: np.ndarray, lists: np.ndarray) -> None:
+        """The lists of the nodes `own`, in place."""
+        nodes, near = self.nodes, nodes_in(lists)[:, : self.through]
         near = np.where(near == NO_NODE, own[:, None], near).ravel()
         firsts, slots = distinct(near)
-        theirs = np.ascontiguousarray(lists.take("lists", near[firsts])[:, :_FOLLOWED])
-        pairs, seen = np.empty((len(some) * per_row + 1, 2), np.uint32), np.zeros(4096, np.int64)
-        pairs = pairs[: list_second_neighbors(part, own, slots.reshape(len(some), -1), theirs, seen, pairs)]
+        theirs = np.ascontiguousarray(self.lists.take("lists", near[firsts])[:, :_FOLLOWED])
+        pairs, seen = np.empty((len(near) * theirs.shape[1] + 1, 2), np.uint32), np.zeros(4096, np.int64)
+        pairs = pairs[: list_second_neighbors(lists, own, slots.reshape(len(own), -1), theirs, seen, pairs)]
         order, cuts = group_by(nodes.block_of(pairs[:, 1]), len(nodes.blocks))
         for other in np.flatnonzero(np.diff(cuts)).tolist():
-            theirs = pairs.take(order[cuts[other] : cuts[other + 1]], axis=0)
-            improve_with_pairs(queries, part, theirs, nodes.get(other, "rows"), nodes.starts[other], form)
-        improved[some] = part
-    out.put(block, lists=improved)
+            there, targets = (
+                pairs.take(order[cuts[other] : cuts[other + 1]], axis=0),
+                nodes.get(other, "rows"),
+            )
+            improve_with_pairs(read_only(queries), lists, there, targets, nodes.starts[other], self.form)
+
+    def _refine_block(self, block: int, most: int, out: Table) -> None:
+        rows, improved = self.nodes.get(block, "rows"), np.array(self.lists.get(block, "lists"))
+        asking, width = np.arange(len(rows)), improved.shape[1]
+        if self.gaps_only:
+            asking = np.flatnonzero((improved[:, -1] == EMPTY) & (improved[:, 3 * width // 4] != EMPTY))
+        step = max(1, most // (self.through * min(width, _FOLLOWED)))
+        for start in range(0, len(asking), step):
+            some = asking[start : start + step]
+            part = improved[some]
+            self.improve(self.nodes.starts[block] + some, rows[some], part)
+            improved[some] = part
+        out.put(block, lists=improved)
+
+
+def _try_on_sample(trial: _Refinement, sample: np.ndarray) -> np.ndarray:
+    lists = trial.lists.take("lists", sample)
+    trial.improve(np.array(sample), trial.nodes.take("rows", sample), lists)
+    return lists

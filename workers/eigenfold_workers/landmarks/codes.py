@@ -32,7 +32,8 @@ def write_codes(runner: Runner, chosen: Chosen, draft: Draft) -> CodeRecord:
     rows, neighbors = np.split(nodes.take("rows", np.concatenate([sample, others])), 2)
     scale, outer = chosen.walk.table.take("radii", sample).T[[SCALE, OUTER]]
     spans = (high - low).astype(np.float64)
-    for per_byte, half in ((2, 8), (1, 128)) if width > LINE else ((1, 128),):
+    for per_byte in (2, 1) if width > LINE else (1,):
+        half = 8 if per_byte == 2 else 128
         # Each leaves as much room again for queries outside the grid.
         steps = spans / (2 * half - 1)
         unit = float(max(2 * np.linalg.norm(spans) / LONGEST, steps.max() * math.sqrt(2 * half / LONGEST)))

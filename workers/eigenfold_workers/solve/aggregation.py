@@ -76,7 +76,7 @@ def build_coarse_level(
         table.drop()
     for step, root in enumerate(_smoother_roots(degree), 1):
         rough, current = current, current.like("prolongator", durable=step == degree)
-        shared = {"damping": 1 / (top * root), "size": size, "entries": entries}
+        shared = {"damping": 1 / (top * root), "size": size, "n_traps": n_traps, "entries": entries}
         runner.map(_smooth, blocks, operator=operator, rough=rough, out=current, **shared)
         rough.drop()
     runner.map(_galerkin, blocks, operator=operator, prolongator=current, size=size)
@@ -136,13 +136,26 @@ def _with_ghosts(block: int, operator: Operator, table: Table) -> tuple[np.ndarr
 
 
 def _smooth(
-    block: int, operator: Operator, rough: Table, damping: float, size: int, entries: int, out: Table
+    block: int,
+    operator: Operator,
+    rough: Table,
+    damping: float,
+    size: int,
+    n_traps: int,
+    entries: int,
+    out: Table,
 ) -> None:
     matrix = operator.matrix(block)
     aggregates, weights = (np.zeros((len(matrix), entries), dtype) for dtype in (np.uint32, np.float32))
     accumulator = np.zeros(size), np.empty(size + 1, np.uint32)
     kernels.smooth(
-        *matrix.csr, *_with_ghosts(block, operator, rough), damping, *accumulator, aggregates, weights
+        *matrix.csr,
+        *_with_ghosts(block, operator, rough),
+        damping,
+        n_traps,
+        *accumulator,
+        aggregates,
+        weights,
     )
     operator.share(out, block, aggregates=aggregates, weights=weights)
 
