@@ -7,7 +7,7 @@ nodes of other blocks that it has edges to.
 import numpy as np
 
 from eigenfold_core.kernels.compile import helper, kernel
-from eigenfold_core.kernels.lists import key_of, node_of, square_of
+from eigenfold_core.kernels.lists import node_of, square_of
 from eigenfold_core.kernels.simd import prefetch
 
 
@@ -66,21 +66,25 @@ def fill_union(
     extra_rows: np.ndarray,
     extra_keys: np.ndarray,
     cursors: np.ndarray,
-    keys: np.ndarray,
+    nodes: np.ndarray,
+    squares: np.ndarray,
 ) -> None:
     """Write each row's own edges, the reverses of one-way edges, and the extra ones, at its cursor."""
     for i in range(len(lists)):
         for rank in range(degrees[i]):
-            keys[cursors[i] + rank] = lists[i, rank]
+            nodes[cursors[i] + rank], squares[cursors[i] + rank] = (
+                node_of(lists[i, rank]),
+                square_of(lists[i, rank]),
+            )
         cursors[i] += degrees[i]
         for rank in range(degrees[i]):
             if one_way[i, rank]:
                 target = node_of(lists[i, rank]) - first_node
-                keys[cursors[target]] = key_of(square_of(lists[i, rank]), first_node + i)
+                nodes[cursors[target]], squares[cursors[target]] = first_node + i, square_of(lists[i, rank])
                 cursors[target] += 1
-    for a in range(len(extra_rows)):
-        keys[cursors[extra_rows[a]]] = extra_keys[a]
-        cursors[extra_rows[a]] += 1
+    for row, key in zip(extra_rows, extra_keys):  # noqa: B905  (numba has no `strict`)
+        nodes[cursors[row]], squares[cursors[row]] = node_of(key), square_of(key)
+        cursors[row] += 1
 
 
 @kernel

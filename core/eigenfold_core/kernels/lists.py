@@ -59,6 +59,43 @@ def merge(lists: np.ndarray, rows: np.ndarray, offers: np.ndarray) -> None:
             offer(lists, rows[i], offers[i, rank])
 
 
+@kernel
+def renumber(
+    old: np.ndarray, origin: np.ndarray, first: int, today: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    """out[i] = old[origin[i] - first], or empty if that is -1, with each node j as today[j - first].
+
+    Returns the flat places of the nodes that `today` does not cover, which are left as they were.
+    """
+    width, count = old.shape[1], 0
+    beyond = np.empty(out.size + 1, np.int64)
+    for i in range(len(out)):
+        for rank in range(width if origin[i] >= 0 else 0):
+            key = old[origin[i] - first, rank]
+            place = np.uint64(node_of(key) - first)
+            is_here = place < np.uint64(len(today))
+            node = today[place if is_here else np.uint64(0)]
+            out[i, rank] = key_of(square_of(key), node) if is_here else key
+            beyond[count] = i * width + rank
+            count += not is_here
+        for rank in range(0 if origin[i] >= 0 else width):
+            out[i, rank] = EMPTY
+    return beyond[:count]
+
+
+@kernel
+def close_gaps(lists: np.ndarray) -> None:
+    """Sort lists that are nearly sorted, where a key of NO_NODE counts as empty."""
+    for i in range(len(lists)):
+        kept = 0
+        for rank in range(lists.shape[1]):
+            key, lists[i, rank], place = lists[i, rank], EMPTY, kept
+            if node_of(key) != NO_NODE:
+                while place and lists[i, place - 1] > key:
+                    lists[i, place], place = lists[i, place - 1], place - 1
+                lists[i, place], kept = key, kept + 1
+
+
 def empty_lists(count: int, width: int) -> np.ndarray:
     return np.full((count, width), EMPTY)
 

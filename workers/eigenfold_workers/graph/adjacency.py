@@ -141,15 +141,15 @@ def _join_edges(
     mail: Table,
 ) -> None:
     start, stop = table.span(block)
-    indptr, keys = _union(block, arrivals, graph, _link_edges(*links, start, stop), mail)
+    indptr, columns, values = _union(block, arrivals, graph, _link_edges(*links, start, stop), mail)
 
-    columns = nodes_in(keys) - np.uint32(start)
+    columns -= np.uint32(start)
     leaving = np.flatnonzero(columns >= stop - start)
-    far = nodes_in(keys)[leaving]
+    far = columns[leaving] + np.uint32(start)
     firsts, ranks = distinct(far)
     columns[leaving] = stop - start + ranks
-    squares = Adjacency(indptr, columns, squares_in(keys).copy(), far[firsts].astype(np.int64))
-    del keys, leaving, far, ranks
+    squares = Adjacency(indptr, columns, values, far[firsts].astype(np.int64))
+    del leaving, far, ranks
 
     at_links = np.flatnonzero(np.signbit(squares.values)) if len(links[0]) else NO_LINKS[0][:, 0]
     if rule.mutual:
@@ -171,8 +171,8 @@ def _join_edges(
 
 def _union(
     block: int, arrivals: Inbox, graph: Graph, links: tuple[np.ndarray, np.ndarray], mail: Table
-) -> tuple[np.ndarray, np.ndarray]:
-    """The block's rows as indptr and keys: its own edges, and those that only lead to it."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The block's rows as indptr, nodes and squares: its own edges, and those that only lead to it."""
     lists, degrees, start = graph.lists.get(block, "lists"), mail.get(block, "degrees"), mail.starts[block]
     rows, keys = arrivals.collect("targets").astype(np.int64) - start, arrivals.collect("keys")
     one_way, arrived_one_way = np.zeros(lists.shape, bool), np.empty(len(rows), bool)
@@ -183,9 +183,9 @@ def _union(
         np.concatenate([rows[arrived_one_way], links[0]]),
         np.concatenate([keys[arrived_one_way], links[1]]),
     )
-    union = np.empty(indptr[-1], np.uint64)
-    edges.fill_union(lists, degrees, start, one_way, *extra, indptr[:-1].copy(), union)
-    return indptr, union
+    nodes, squares = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], np.float32)
+    edges.fill_union(lists, degrees, start, one_way, *extra, indptr[:-1].copy(), nodes, squares)
+    return indptr, nodes, squares
 
 
 def _link_edges(

@@ -9,7 +9,9 @@ import numpy as np
 
 from eigenfold_core.arrays import StoredArray
 from eigenfold_core.grouping import nearest_centre, order_of
-from eigenfold_core.kernels.lists import EMPTY, NO_NODE, empty_lists, nodes_in
+from eigenfold_core.kernels.compile import read_only
+from eigenfold_core.kernels.lists import NO_NODE, close_gaps, empty_lists, nodes_in, renumber
+from eigenfold_core.location import Folder
 from eigenfold_core.preparation import ARRAYS, Preparation
 from eigenfold_core.projectors import PROJECTOR
 from eigenfold_core.store import Version
@@ -73,6 +75,21 @@ class PreviousGraph:
 
     def vectors(self, runner: Runner, nodes: Table, lists: Table) -> Table:
         """The stored eigenvectors as the column `vectors`, and `guesses` for the `new` nodes."""
+        report = self.version.manifest.report
+        if report.landmarks == report.distinct_rows and isinstance(self.version.location, Folder):
+            vectors = nodes.like("stored")
+            runner.map(self._take_landmarks_values, nodes.blocks, nodes=nodes, out=vectors)
+        else:
+            vectors = self._gather_rows_vectors(runner, nodes)
+        runner.map(_guess_new_nodes, nodes.blocks, nodes=nodes, lists=lists, vectors=vectors)
+        return vectors
+
+    def _take_landmarks_values(self, block: int, nodes: Table, out: Table) -> None:
+        """They are in the nodes' order, so a block reads only its own part. The version was verified."""
+        values, origin = self.version.array(PROJECTOR + "values"), nodes.get(block, "origin")
+        out.put(block, vectors=values.read_chunk(0, verify=False).take(origin, axis=0, mode="clip"))
+
+    def _gather_rows_vectors(self, runner: Runner, nodes: Table) -> Table:
         stored = self.version.array("eigenvectors")
         starts = [*range(0, stored.record.shape[0], stored.record.chunk_rows), stored.record.shape[0]]
         by_row, wanted = runner.scratch.table("stored", starts), nodes.like("wanted")
@@ -81,7 +98,6 @@ class PreviousGraph:
         vectors = gather(runner, by_row, "vectors", wanted, "row")
         by_row.drop()
         wanted.drop()
-        runner.map(_guess_new_nodes, nodes.blocks, nodes=nodes, lists=lists, vectors=vectors)
         return vectors
 
     def _want_rows(self, block: int, nodes: Table, out: Table) -> None:
@@ -105,15 +121,14 @@ class PreviousGraph:
         origin, (start, stop) = nodes.get(block, "origin"), renumbered.span(block)
         if start == stop:
             return empty_lists(len(origin), width)
-        lists = self.array("lists", start, stop).take(origin - start, axis=0, mode="clip")
-        neighbors = nodes_in(lists)
-        within = neighbors - np.uint32(start)
-        far = np.nonzero(within >= stop - start)
-        beyond = renumbered.take("node", neighbors[far])
-        neighbors[:] = renumbered.get(block, "node").take(within, mode="clip")
-        neighbors[far] = beyond
-        lists[neighbors == NO_NODE] = lists[origin < 0] = EMPTY
-        lists.sort(axis=1)
+        old, lists = (
+            read_only(self.array("lists", start, stop)),
+            np.empty((len(origin), self.width), np.uint64),
+        )
+        beyond = renumber(old, origin, start, renumbered.get(block, "node"), lists)
+        neighbors = nodes_in(lists.reshape(-1))
+        neighbors[beyond] = renumbered.take("node", neighbors[beyond])
+        close_gaps(lists)
         if width <= self.width:
             return np.ascontiguousarray(lists[:, :width])
         return np.hstack([lists, empty_lists(len(lists), width - self.width)])

@@ -51,7 +51,7 @@ class _Refinement:
     def run(self, runner: Runner) -> Table:
         refined, pairs = self.lists.like("lists"), runner.budget.rows_within(2 * _BYTES_PER_PAIR)
         if runner.scratch.is_mapped:
-            pairs = min(pairs, 1 << 22)  # more at once only saves downloads
+            pairs = min(pairs, len(self.nodes.blocks) << 18, 1 << 22)  # more at once only saves downloads
         runner.map(self._refine_block, self.nodes.blocks, most=pairs, out=refined)
         self.lists.drop()
         return refined
