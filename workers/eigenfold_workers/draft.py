@@ -61,6 +61,8 @@ class Draft:
         checksums = iter(runner.map(_copy_chunk, *zip(*jobs, strict=True)))
         for name, array in planned.items():
             self.arrays[prefix + name] = array.finish([next(checksums) for _ in range(array.n_chunks)])
+        if sum(array.nbytes for array in planned.values()) > _CHUNK_BYTES:
+            runner.start(self.location.sync)  # or the commit would wait for all of it
 
     def holds(self, arrays: dict[str, ArrayRecord]) -> bool:
         """Whether arrays that an earlier process wrote are whole. It had not flushed them yet."""

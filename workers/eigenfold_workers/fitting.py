@@ -70,10 +70,8 @@ def run_fit(data: Any, store: Store, settings: Settings, weights: Any = None) ->
                 draft = Draft(store.folder_of(name))
                 job = Job(runner, journal, scanned, settings.model, draft, previous)
                 fitted = method_for(settings).fit(job)
-                with ThreadPoolExecutor(1) as meanwhile:
-                    synced = meanwhile.submit(draft.location.sync)
-                    manifest = finish(job, fitted, labels, name, served, settings)
-                    synced.result()
+                manifest = finish(job, fitted, labels, name, served, settings)
+                runner.finish()
                 outcome = offer(store, store.commit(manifest), served, settings.promote)
         except InputError:
             runner.close()
@@ -82,7 +80,6 @@ def run_fit(data: Any, store: Store, settings: Settings, weights: Any = None) ->
             if not journal.has_stages:  # else they are kept for the corrected command
                 _clean_up(scratch, store)
             raise
-        runner.scratch.settle()
         _clean_up(scratch, store)
     return outcome
 

@@ -90,10 +90,9 @@ class Journal:
         stored = {table: self._stored_bytes(table) for table in _tables_in(fields)}
         entry = {"depends": self._digest(depends), "outcome": fields, "tables": stored}
         self._entries[name] = entry | {"task_bytes": self.task_bytes}
-        # Under a new name, as ext4 makes whoever replaces a file wait for the disk.
+        # Under a new name, as replacing or deleting a file can mean waiting for a busy disk.
         self._number += 1
         self._scratch.location.write(f"journal-{self._number}.json", json.dumps(self._entries).encode())
-        self._scratch.location.remove(f"journal-{self._number - 1}.json")
 
     def _drop_unshared(self, tables: Iterable[str]) -> None:
         """Delete those of the tables that no entry refers to."""

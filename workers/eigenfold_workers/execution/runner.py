@@ -4,7 +4,7 @@ import ctypes
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -27,6 +27,8 @@ class Runner(ABC):
         self.budget = budget
         self.scratch = scratch
         self.n_tasks = 0
+        self._behind = ThreadPoolExecutor(1)
+        self._unfinished: list[Future[None]] = []
 
     def map(self, task: Callable[..., Result], *each: Iterable[Any], **shared: Any) -> list[Result]:
         """task(*one of each, **shared) for all of them, in order, once all have finished."""
@@ -36,6 +38,16 @@ class Runner(ABC):
 
     def one(self, task: Callable[..., Result], *arguments: Any, **shared: Any) -> Result:
         return self.map(task, *([argument] for argument in arguments), **shared)[0]
+
+    def start(self, wait_for_disk: Callable[[], None]) -> None:
+        """Run this on the driver, behind the tasks."""
+        self._unfinished.append(self._behind.submit(wait_for_disk))
+
+    def finish(self) -> None:
+        """Wait for all that was started, and raise its first error."""
+        for started in self._unfinished:
+            started.result()
+        self.scratch.settle()
 
     @abstractmethod
     def compute(self, delayed: list[Any]) -> None:

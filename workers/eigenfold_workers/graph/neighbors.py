@@ -15,7 +15,7 @@ from eigenfold_workers.graph.builders import Builder, CellsBuilder, DescentBuild
 from eigenfold_workers.graph.cells import Cells, Nodes
 from eigenfold_workers.graph.compare import Rows, compare, merged
 from eigenfold_workers.graph.effort import MISSES_AIMED_AT, Effort, choose_effort
-from eigenfold_workers.graph.previous import PreviousGraph
+from eigenfold_workers.graph.known import KnownLists
 from eigenfold_workers.graph.probing import Probing
 from eigenfold_workers.graph.refine import is_affordable, mend, refine
 from eigenfold_workers.graph.truth import Truth
@@ -66,26 +66,22 @@ def build_graph(
     settings: ModelSettings,
     truth: Truth,
     extent: Extent,
-    previous: PreviousGraph | None,
+    known: KnownLists | None,
 ) -> Graph:
     k, form, blocks = extent.k, form_of(settings.metric), nodes.table.blocks
     cells = merged(nodes.cells(), 2 * extent.width)
     layout, started, lists, radii = (nodes.table.like(name) for name in ("layout", "lists", "lists", "radii"))
     cells.write(layout)
-    runner.map(_start_lists, blocks, nodes=nodes, width=extent.width, previous=previous, out=started)
+    runner.map(_start_lists, blocks, nodes=nodes, width=extent.width, known=known, out=started)
     is_exact = settings.recall == 1 or len(nodes) ** 2 * (nodes.n_features + 32) < _EXACT_WORK
     may_refine = not is_exact and is_affordable(nodes.table)
-    if may_refine and previous and extent.width <= previous.width:
-        started = mend(runner, nodes.table, started, form)
+    if may_refine and known and extent.width <= known.width:
+        started = mend(runner, nodes.table, started, form, known.least_left, known.through)
     shared = {"nodes": nodes.table, "layout": layout, "form": form, "started": started}
     active = sum(runner.map(_search_own_cells, blocks, lists=lists, radii=radii, **shared)) / len(nodes)
     started.drop()
-    if previous:
-        log.info(
-            "reusing the neighbours of %.1f%% of the rows from version %s",
-            100 * (1 - active),
-            previous.version.name,
-        )
+    if known:
+        log.info("reusing the neighbours of %.1f%% of the rows", 100 * (1 - active))
 
     if is_exact:
         effort = Effort.exhaustive(len(cells.centres), len(blocks))
@@ -138,12 +134,11 @@ def _builder(settings: ModelSettings, attempt: int, runner: Runner) -> Builder:
     return CellsBuilder(form)
 
 
-def _start_lists(block: int, nodes: Nodes, width: int, previous: PreviousGraph | None, out: Table) -> None:
+def _start_lists(block: int, nodes: Nodes, width: int, known: KnownLists | None, out: Table) -> None:
     start, stop = nodes.table.span(block)
-    if previous and nodes.renumbered:
-        out.put(block, lists=previous.lists(block, nodes.table, nodes.renumbered, width))
-    else:
-        out.put(block, lists=empty_lists(stop - start, width))
+    out.put(
+        block, lists=known.lists(block, nodes.table, width) if known else empty_lists(stop - start, width)
+    )
 
 
 def _search_own_cells(

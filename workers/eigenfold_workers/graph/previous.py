@@ -9,8 +9,7 @@ import numpy as np
 
 from eigenfold_core.arrays import StoredArray
 from eigenfold_core.grouping import nearest_centre, order_of
-from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.kernels.lists import NO_NODE, close_gaps, empty_lists, nodes_in, renumber
+from eigenfold_core.kernels.lists import nodes_in
 from eigenfold_core.location import Folder
 from eigenfold_core.preparation import ARRAYS, Preparation
 from eigenfold_core.projectors import PROJECTOR
@@ -18,6 +17,7 @@ from eigenfold_core.store import Version
 from eigenfold_workers.execution.mail import gather
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.graph.known import KnownLists, todays_nodes
 
 GRAPH = "graph/"  # the group within a version
 _GUESSED_FROM = 12  # neighbours
@@ -60,10 +60,6 @@ class PreviousGraph:
 
     def array(self, name: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self.version.array(GRAPH + name).read(start, stop)
-
-    @property
-    def width(self) -> int:
-        return self.version.manifest.arrays[GRAPH + "lists"].shape[1]
 
     def preparation(self) -> Preparation:
         arrays = {
@@ -112,26 +108,11 @@ class PreviousGraph:
     def renumber(self, runner: Runner, nodes: Table, region_cuts: list[int]) -> Table:
         """Today's node for each previous one; NO_NODE where its row is gone."""
         starts = self.array("starts")[self.array("region_starts")[region_cuts]]
-        renumbered = runner.scratch.table("renumbered", starts, durable=True)
-        runner.map(_renumber, nodes.blocks, nodes=nodes, renumbered=renumbered)
-        return renumbered
+        return todays_nodes(runner, nodes, starts)
 
-    def lists(self, block: int, nodes: Table, renumbered: Table, width: int) -> np.ndarray:
-        """The block's lists as far as they still hold. New rows' are empty, and gaps come last."""
-        origin, (start, stop) = nodes.get(block, "origin"), renumbered.span(block)
-        if start == stop:
-            return empty_lists(len(origin), width)
-        old, lists = (
-            read_only(self.array("lists", start, stop)),
-            np.empty((len(origin), self.width), np.uint64),
-        )
-        beyond = renumber(old, origin, start, renumbered.get(block, "node"), lists)
-        neighbors = nodes_in(lists.reshape(-1))
-        neighbors[beyond] = renumbered.take("node", neighbors[beyond])
-        close_gaps(lists)
-        if width <= self.width:
-            return np.ascontiguousarray(lists[:, :width])
-        return np.hstack([lists, empty_lists(len(lists), width - self.width)])
+    def lists(self, renumbered: Table) -> KnownLists:
+        stored = self.version.array(GRAPH + "lists")
+        return KnownLists(stored, stored.record.shape[1], renumbered, least_left=0.75, through=3)
 
 
 def _load_vectors(block: int, stored: StoredArray, out: Table) -> None:
@@ -148,11 +129,3 @@ def _guess_new_nodes(block: int, nodes: Table, lists: Table, vectors: Table) -> 
         values = vectors.take("vectors", near[some].ravel()).reshape(*near[some].shape, sums.shape[1])
         sums[some] = np.einsum("ijk,ij->ik", values, is_old[some])
     vectors.put(block, new=new, guesses=sums / np.maximum(is_old.sum(axis=1, keepdims=True), 1))
-
-
-def _renumber(block: int, nodes: Table, renumbered: Table) -> None:
-    origin, (start, stop) = nodes.get(block, "origin"), renumbered.span(block)
-    kept = np.flatnonzero(origin >= 0)
-    today = np.full(stop - start, NO_NODE, np.uint32)
-    today[origin[kept] - start] = nodes.starts[block] + kept
-    renumbered.put(block, node=today)

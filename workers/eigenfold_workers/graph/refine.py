@@ -14,7 +14,6 @@ from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.truth import Truth
 
 _FOLLOWED = 24  # of each neighbour's own neighbours
-_THROUGH_FOR_GAPS = 3
 _BYTES_PER_PAIR = 48
 _MOST_FETCHED_BLOCKS = 8
 
@@ -24,9 +23,9 @@ def is_affordable(nodes: Table) -> bool:
     return nodes.scratch.is_mapped or len(nodes.blocks) <= _MOST_FETCHED_BLOCKS
 
 
-def mend(runner: Runner, nodes: Table, lists: Table, form: int) -> Table:
-    """Only the rows that have lost a few neighbours look, through their nearest few. `lists` is dropped."""
-    return _Refinement(nodes, lists, form, _THROUGH_FOR_GAPS, gaps_only=True).run(runner)
+def mend(runner: Runner, nodes: Table, lists: Table, form: int, least_left: float, through: int) -> Table:
+    """Only rows with gaps look, if this share of their lists is left. `lists` is dropped."""
+    return _Refinement(nodes, lists, form, through, least_left).run(runner)
 
 
 def refine(runner: Runner, nodes: Table, lists: Table, form: int, truth: Truth, k: int, aim: float) -> Table:
@@ -46,7 +45,7 @@ class _Refinement:
     lists: Table
     form: int
     through: int  # of a row's nearest neighbours
-    gaps_only: bool = False
+    least_left: float | None = None  # by default every row looks
 
     def run(self, runner: Runner) -> Table:
         refined, pairs = self.lists.like("lists"), runner.budget.rows_within(2 * _BYTES_PER_PAIR)
@@ -75,8 +74,10 @@ class _Refinement:
     def _refine_block(self, block: int, most: int, out: Table) -> None:
         rows, improved = self.nodes.get(block, "rows"), np.array(self.lists.get(block, "lists"))
         asking, width = np.arange(len(rows)), improved.shape[1]
-        if self.gaps_only:
-            asking = np.flatnonzero((improved[:, -1] == EMPTY) & (improved[:, 3 * width // 4] != EMPTY))
+        if self.least_left:
+            asking = np.flatnonzero(
+                (improved[:, -1] == EMPTY) & (improved[:, int(self.least_left * width)] != EMPTY)
+            )
         step = max(1, most // (self.through * min(width, _FOLLOWED)))
         for start in range(0, len(asking), step):
             some = asking[start : start + step]

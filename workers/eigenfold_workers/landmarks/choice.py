@@ -1,9 +1,10 @@
 """Which nodes are landmarks, and the graph among them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from eigenfold_core.grouping import starts_of
 from eigenfold_core.metrics import form_of
 from eigenfold_core.preparation import Preparation
 from eigenfold_core.settings import ModelSettings
@@ -12,6 +13,7 @@ from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.adjacency import EdgeRule
 from eigenfold_workers.graph.cells import Nodes, build_nodes
+from eigenfold_workers.graph.known import KnownLists, todays_nodes
 from eigenfold_workers.graph.neighbors import Graph, build_graph, survey
 from eigenfold_workers.graph.walk import Walk, build_walk
 from eigenfold_workers.inputs.scan import scan
@@ -77,18 +79,18 @@ def ranks_in_cells(nodes: Nodes, block: int, per_cell: np.ndarray) -> np.ndarray
 
 def choose_landmarks(
     runner: Runner,
-    of: Nodes,
-    walk: Walk | None,
+    among: Chosen | Nodes,
     count: int,
     settings: ModelSettings,
     row_cost: int,
     joined: bool = False,
     vectors: Table | None = None,
 ) -> Chosen | None:
-    """About `count` of the nodes, from every cell, and the islands of their `walk`. None if that is all.
+    """About `count` of the nodes, from every cell, and the islands of any walk. None if that is all.
 
     An eigenvector among `vectors` may sit on a few nodes. Those come first, up to half of the count.
     """
+    of, walk = (among.nodes, among.walk) if isinstance(among, Chosen) else (among, None)
     if count >= len(of):
         return None
     heavy, sizes = max(2 * len(of) / count, _LEAST_HEAVY), np.diff(of.cells().starts)
@@ -108,16 +110,48 @@ def choose_landmarks(
         "vectors": vectors,
         "heavy": heavy,
     }
-    picked = picked.sized(runner.map(_pick, picked.blocks, out=picked, **shared))
+    found = runner.map(_pick, picked.blocks, out=picked, **shared)
+    picked, cell_sizes = picked.sized([part.sum() for part in found]), np.concatenate(found)
 
-    # From here on the landmarks are an input like any other, already prepared.
-    scanned = scan(runner, Tiles.of_floats(picked, of.n_features), needs_direction=False)
     settings = settings.model_copy(update={"bandwidth": "adaptive"})  # a fixed one would not span their gaps
-    nodes = build_nodes(runner, scanned, Preparation.unchanged(of.n_features), settings.seed, row_cost, None)
-    graph = build_graph(runner, nodes, settings, *survey(runner, nodes, settings), None)
+    if isinstance(among, Chosen) and 2 * count >= len(of) and cell_sizes.all():
+        nodes, known = _thinned(runner, among, picked, cell_sizes)
+    else:
+        nodes, known = _regrouped(runner, of, picked, settings.seed, row_cost), None
+    graph = build_graph(runner, nodes, settings, *survey(runner, nodes, settings), known)
     joining = settings.n_neighbors if joined else None
     walk = build_walk(runner, nodes, graph, settings.alpha, EdgeRule(), form_of(settings.metric), joining)
     return Chosen(nodes, graph, walk, picked, quotas)
+
+
+def _thinned(runner: Runner, of: Chosen, picked: Table, cell_sizes: np.ndarray) -> tuple[Nodes, KnownLists]:
+    """Where most nodes are picked, they keep their cells, and what is left of their neighbours."""
+    table, layout, lists = picked.like("nodes"), picked.like("layout"), of.graph.lists
+    runner.map(_copy_nodes, picked.blocks, of=of.nodes.table, picked=picked, out=table)
+    replace(of.nodes.cells(), starts=starts_of(cell_sizes)).write(layout)
+    renumbered = todays_nodes(runner, table, lists.starts)
+    nodes = Nodes(table=table, of_rows=table, layout=layout, renumbered=None, n_features=of.nodes.n_features)
+    return nodes, KnownLists(
+        lists, lists.get(0, "lists", 0, 0).shape[1], renumbered, least_left=0.1, through=6
+    )
+
+
+def _copy_nodes(block: int, of: Table, picked: Table, out: Table) -> None:
+    origin, numbers = picked.get(block, "node"), np.arange(*out.span(block))
+    out.put(block, rows=of.take("rows", origin), hashes=of.take("hashes", origin), origin=origin)
+    out.put(block, copies=np.ones(len(origin)), first_row=numbers, node=numbers)
+
+
+def _regrouped(runner: Runner, of: Nodes, picked: Table, seed: int, row_cost: int) -> Nodes:
+    """The picked rows as an input like any other, already prepared."""
+    tiles = picked.like("tiles")
+    runner.map(_copy_rows, picked.blocks, of=of.table, picked=picked, out=tiles)
+    scanned = scan(runner, Tiles.of_floats(tiles, of.n_features), needs_direction=False)
+    return build_nodes(runner, scanned, Preparation.unchanged(of.n_features), seed, row_cost, None)
+
+
+def _copy_rows(block: int, of: Table, picked: Table, out: Table) -> None:
+    out.put(block, **{"0": of.take("rows", picked.get(block, "node"))})
 
 
 def _carriers(block: int, vectors: Table, heavy: float) -> np.ndarray:
@@ -138,10 +172,13 @@ def _pick(
     vectors: Table | None,
     heavy: float,
     out: Table,
-) -> int:
+) -> np.ndarray:
+    """Returns how many of each cell."""
     is_picked = ranks_in_cells(of, block, quotas) < 0
     if vectors:
         is_picked |= _carriers(block, vectors, heavy)
     rows = np.flatnonzero(is_picked | (islands.get(block, "mass") == 0) if islands else is_picked)
-    out.put(block, node=of.table.starts[block] + rows, **{"0": of.table.get(block, "rows")[rows]})
-    return len(rows)
+    cells, (start, stop) = of.cells(), of.table.span(block)
+    mine = cells.within(start, stop)
+    out.put(block, node=start + rows)
+    return np.diff(np.searchsorted(start + rows, cells.starts[mine.start : mine.stop + 1]))

@@ -69,7 +69,7 @@ def fit(job: Job) -> Fitted:
         runner.map(_rescale, vectors.blocks, scores=scores, factors=deviations / scale, out=vectors)
 
         kept = landmark_count(len(nodes), nodes.n_features, everything.graph.k, settings, runner.budget)
-        chosen = choose_landmarks(runner, nodes, walk, kept, settings, stages.row_cost) or everything
+        chosen = choose_landmarks(runner, everything, kept, settings, stages.row_cost) or everything
         is_exact = chosen is everything and count == len(nodes) and not (unreached or stages.rule.mutual)
         record = build_index(
             runner, chosen, draft, settings, "geodesic" if is_exact else "barycentric", stages.rule

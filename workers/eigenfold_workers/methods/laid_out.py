@@ -35,7 +35,7 @@ def fit_landmarks(
     def solve() -> Placed:
         fewer, layout = count, None
         while layout is None:
-            subset = choose_landmarks(runner, nodes, None, fewer, settings, stages.row_cost, is_joined)
+            subset = choose_landmarks(runner, nodes, fewer, settings, stages.row_cost, is_joined)
             chosen = subset or stages.everything(is_joined)
             layout, fewer = lay_out(chosen), len(chosen.nodes) // 2
         values = layout.coordinates.astype(np.float32)

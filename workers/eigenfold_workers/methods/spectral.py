@@ -57,7 +57,7 @@ def fit(job: Job) -> Fitted:
     def extend() -> Placed:
         recall = 1 if settings.recall == 1 else min(settings.recall, _SUBSET_RECALL)
         rough = settings.model_copy(update={"recall": recall})
-        subset = choose_landmarks(runner, nodes, walk, count, rough, stages.row_cost, vectors=pairs.vectors)
+        subset = choose_landmarks(runner, everything, count, rough, stages.row_cost, vectors=pairs.vectors)
         chosen = subset or everything
         record = index(subset) if subset else index_everything()
         valuation = Valuation(nodes, chosen, draft, record, settings.metric)

@@ -117,11 +117,12 @@ class Stages:
     @cached_property
     def graph(self) -> Graph:
         runner, nodes, settings = self.job.runner, self.nodes, self.settings
+        known = self.previous.lists(nodes.renumbered) if self.previous and nodes.renumbered else None
         return self.job.journal.stage(
             "graph",
             Graph,
             [nodes, self.given("n_neighbors", "knn", "recall"), settings.bandwidth == "global"],
-            lambda: build_graph(runner, nodes, settings, *survey(runner, nodes, settings), self.previous),
+            lambda: build_graph(runner, nodes, settings, *survey(runner, nodes, settings), known),
         )
 
     @cached_property
@@ -170,7 +171,7 @@ class Stages:
             return
         try:
             with ThreadPoolExecutor(1) as pool:
-                taken = [pool.submit(step) for step in (*steps, draft.location.sync)]
+                taken = [pool.submit(step) for step in steps]
                 yield
                 for step in taken:
                     step.result()
