@@ -15,13 +15,14 @@ from eigenfold_core.result import Matrix, RowStatus, dense, is_sparse
 from eigenfold_core.settings import Metric
 
 ARRAYS = ("shift", "scale", "standard", "front")  # as stored
+_FLOAT32 = np.dtype(np.float32)
 _CHOSEN_FROM = 1 << 19  # values
 _STRIP = 1 << 16  # values turned into float64 at once, which stay in the cache
 
 
 def as_floats(rows: Matrix) -> Matrix:
     """Contiguous float32, or float64 for types whose digits float32 could lose."""
-    dtype = np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64
+    dtype = np.float32 if rows.dtype is _FLOAT32 or np.can_cast(rows.dtype, np.float32) else np.float64
     return rows.astype(dtype, copy=False) if is_sparse(rows) else read_only(np.ascontiguousarray(rows, dtype))
 
 

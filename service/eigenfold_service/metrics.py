@@ -68,8 +68,9 @@ class Counters(ctypes.Structure):
     def count_rows(self, rows: int, novel: int, invalid: int) -> None:
         with _counting:
             self.ordinary_rows += rows - novel - invalid
-            self.novel_rows += novel
-            self.invalid_rows += invalid
+            if novel or invalid:
+                self.novel_rows += novel
+                self.invalid_rows += invalid
 
     @contextmanager
     def place(self, gauge: Literal["queued", "streams"], places: int, full: str) -> Iterator[None]:

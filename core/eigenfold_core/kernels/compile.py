@@ -47,7 +47,7 @@ def called_helper(function: Function) -> Function:
 def read_only(array: np.ndarray) -> np.ndarray:
     """A read-only view. numba compiles for writable and read-only arguments apart; this spares one."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(False)
     return view
 
 

@@ -56,6 +56,7 @@ def extend(
     unit: float,
     margin: float,
     coded_from: float,
+    marks: np.ndarray,
     averages: np.ndarray,
     remoteness: np.ndarray,
     chosen: np.ndarray,
@@ -65,7 +66,8 @@ def extend(
 ) -> None:
     """Weighted averages of `values`, and the distance to the landmarks over their local scale.
 
-    `width` is the beam's, or 0 for an exact search. The next five are as in `Search`.
+    `width` is the beam's, or 0 for an exact search. The next six are as in `Search`; `marks` come in
+    as zeros, and are left so.
     `left_out`, if not empty, names a landmark for each query to ignore.
     The last four arrays, if not empty, receive the fields of `Averages` that are optional.
     With `mutual`, an edge needs both ends' radii to reach; the rest count only where there is no such edge.
@@ -73,7 +75,7 @@ def extend(
     n, radii = len(landmarks.rows), landmarks.radii
     rule = k, max(width, k + 3), form, doubtful, unit, margin, coded_from
     beam = np.empty(-(-max(width, k + 3) // _BEAM_STEP) * _BEAM_STEP, np.uint64)
-    marks, weights = np.zeros((2, n // 64 + 1), np.uint64), np.zeros(landmarks.code_grid.shape[1], np.int16)
+    weights = np.zeros(landmarks.code_grid.shape[1], np.int16)
     room = np.empty((2, max(min(n, 4096 + 64 * width), width) + 1), np.uint64)
     search = of_all = Search(*rule, beam, room[0], room[1], marks, weights)
     regions, cells = np.empty(REGIONS_ENTERED, np.uint64), np.full((len(queries), CELLS_ENTERED), EMPTY)

@@ -46,6 +46,23 @@ def prepare(
                 out[i, f] = _clipped((rows[i, f] - shift[f]) * scale)
 
 
+@kernel
+def align(
+    raw: np.ndarray, rotation: np.ndarray, offset: np.ndarray, status: np.ndarray, out: np.ndarray
+) -> int:
+    """out = raw @ rotation + offset, or NaN for a row with a status. Returns the number of those."""
+    total, bad = np.empty((1, len(offset))), 0
+    for i in range(len(raw)):
+        for column in range(len(offset)):
+            total[0, column] = offset[column]
+        for j in range(len(rotation)):
+            add_scaled(total, 0, raw[i, j], rotation, j)
+        for column in range(len(offset)):
+            out[i, column] = np.nan if status[i] else total[0, column]
+        bad += status[i] != 0
+    return bad
+
+
 @helper
 def _clipped(value: float) -> np.float32:
     # Adding zero turns -0.0 into 0.0, so that equal rows have equal bits.

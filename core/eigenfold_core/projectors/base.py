@@ -9,6 +9,7 @@ import numpy as np
 
 from eigenfold_core.errors import InputError
 from eigenfold_core.features import Arrangement, names_in
+from eigenfold_core.kernels.rows import align
 from eigenfold_core.local import barycentric_weights, batches, weighted_sums
 from eigenfold_core.preparation import Preparation
 from eigenfold_core.result import Matrix, Projection, as_rows, check_width, joined
@@ -123,13 +124,11 @@ class Projector(ABC, Generic[RecordType]):
         from scipy.spatial import KDTree
 
         self.prepare.restore(np.empty((0, self.prepare.width)))  # it refuses metrics that have no way back
-        tree = self._once("tree", lambda: KDTree(self._aligned(self.landmark_coordinates())))
+        rotation, offset = self.arrays["rotation"], self.arrays["offset"]
+        tree = self._once("tree", lambda: KDTree(self.landmark_coordinates() @ rotation + offset))
         k = min(max(_INVERSE_NEIGHBORS, 2 * self.n_components + 2), tree.n)
         near = tree.query(coordinates, k)[1].reshape(-1, k)
         return weighted_sums(barycentric_weights(coordinates, tree.data, near), self.arrays["rows"], near)
-
-    def _aligned(self, raw: np.ndarray) -> np.ndarray:
-        return raw @ self.arrays["rotation"] + self.arrays["offset"]
 
     def _arranged(self, rows: Matrix) -> Matrix:
         return self._arrangement(rows) if self._arrangement else rows
@@ -140,11 +139,10 @@ class Projector(ABC, Generic[RecordType]):
         clusters = None
         if (discriminants := self.arrays.get("discriminants")) is not None:
             clusters = np.where(status, -1, clusters_of(raw, discriminants)).astype(np.int32)
-        coordinates = self._aligned(raw if self._retiming is None else raw * self._retiming).astype(
-            np.float32
-        )
-        if np.count_nonzero(status):
-            coordinates[status != 0] = novelty[status != 0] = np.nan
+        raw = np.ascontiguousarray(raw if self._retiming is None else raw * self._retiming, np.float64)
+        coordinates = np.empty((len(raw), self.n_components), np.float32)
+        if align(raw, self.arrays["rotation"], self.arrays["offset"], status, coordinates):
+            novelty[status != 0] = np.nan
         return Projection(coordinates, novelty, status, self.version, clusters, self.coverage)
 
 

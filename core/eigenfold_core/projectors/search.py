@@ -40,6 +40,7 @@ class LandmarkIndex:
         coded = record.codes.unit, record.codes.margin, record.codes.coded_from
         search = record.beam, form_of(metric), record.doubtful
         self._rule = record.n_neighbors, record.bandwidth, record.mutual, *search, *coded
+        self._spare_marks: list[np.ndarray] = []  # clearing new ones would be a fifth of one row's search
 
     def average(
         self,
@@ -60,5 +61,10 @@ class LandmarkIndex:
             np.zeros((count, recorded)) if recorded else _NO_SHARES,
             np.empty((count, listed), np.uint64) if listed else _NO_KEYS,
         )
-        extend(read_only(prepared), left_out, self.landmarks, read_only(values), *self._rule, *found)
+        try:
+            marks = self._spare_marks.pop()
+        except IndexError:
+            marks = np.zeros((2, len(self.landmarks.rows) // 64 + 1), np.uint64)
+        extend(read_only(prepared), left_out, self.landmarks, read_only(values), *self._rule, marks, *found)
+        self._spare_marks.append(marks)
         return found
