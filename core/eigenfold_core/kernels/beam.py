@@ -34,6 +34,8 @@ class Landmarks(NamedTuple):
     coded_rows: np.ndarray  # (landmarks, bytes) uint8
     code_grid: np.ndarray  # (2, one or two features a byte) float32
     code_sizes: np.ndarray  # (landmarks, 2) float32
+    coded_centres: np.ndarray  # the same for the regions, and then for the cells
+    centre_sizes: np.ndarray
 
 
 class Search(NamedTuple):
@@ -132,26 +134,54 @@ def _keep_possible(landmarks: Landmarks, search: Search, count: int) -> int:
 
 
 @helper
+def _weigh(queries: np.ndarray, i: int, landmarks: Landmarks, search: Search) -> float:
+    codes, grid = landmarks.coded_rows, landmarks.code_grid
+    return weigh(queries[i], codes, grid, search.unit, search.weights) if search.unit else np.nan
+
+
+@called_helper
 def _offer_centres(
-    queries: np.ndarray, i: int, centres: np.ndarray, start: int, stop: int, nearest: np.ndarray
+    queries: np.ndarray,
+    i: int,
+    landmarks: Landmarks,
+    search: Search,
+    own: float,
+    region: int,
+    nearest: np.ndarray,
 ) -> None:
+    """Offer the cells of a region or, for -1, the regions."""
+    centres, first, start, stop = landmarks.regions, 0, 0, len(landmarks.regions)
+    if region >= 0:
+        centres, first = landmarks.centres, stop
+        start, stop = landmarks.region_starts[region], landmarks.region_starts[region + 1]
     for centre in range(start, stop):
-        key = key_of(square_between(queries, i, centres, centre, EUCLIDEAN), centre)
-        if key < nearest[-1]:
-            insert(nearest, key)
+        if np.isnan(own):
+            square = square_between(queries, i, centres, centre, EUCLIDEAN)
+        else:
+            coded = coded_square(
+                search.weights, own, landmarks.coded_centres, landmarks.centre_sizes, first + centre
+            )
+            square = np.float32(coded * search.unit**2)
+        if key_of(square, centre) < nearest[-1]:
+            insert(nearest, key_of(square, centre))
 
 
 @helper
 def find_cells(
-    queries: np.ndarray, i: int, landmarks: Landmarks, regions: np.ndarray, cells: np.ndarray
+    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, regions: np.ndarray, cells: np.ndarray
 ) -> None:
     """Fill `cells` with the nearest cells of the nearest regions."""
-    _clear(regions)
-    _offer_centres(queries, i, landmarks.regions, 0, len(landmarks.regions), regions)
-    for key in regions:
-        if key != EMPTY:
-            first, last = landmarks.region_starts[node_of(key)], landmarks.region_starts[node_of(key) + 1]
-            _offer_centres(queries, i, landmarks.centres, first, last, cells)
+    own = _weigh(queries, i, landmarks, search)
+    while True:
+        _clear(regions)
+        _clear(cells)
+        _offer_centres(queries, i, landmarks, search, own, np.int64(-1), regions)
+        for key in regions:
+            if key != EMPTY:
+                _offer_centres(queries, i, landmarks, search, own, node_of(key), cells)
+        if np.isnan(own) or distance_of(cells[1]) >= search.coded_from:
+            return
+        own = np.nan
 
 
 @helper
@@ -229,8 +259,7 @@ def search_graph(
     queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, cells: np.ndarray, skipped: int
 ) -> int:
     """Fill the beam with near landmarks, and `met` with those that may get a weight. Returns their number."""
-    codes, grid = landmarks.coded_rows, landmarks.code_grid
-    own = weigh(queries[i], codes, grid, search.unit, search.weights) if search.unit else np.nan
+    own = _weigh(queries, i, landmarks, search)
     while True:
         if skipped >= 0:
             _mark(search.marks[0], np.uint64(skipped))

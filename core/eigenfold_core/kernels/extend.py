@@ -78,11 +78,11 @@ def extend(
     weights = np.zeros(landmarks.code_grid.shape[1], np.int16)
     room = np.empty((2, max(min(n, 4096 + 64 * width), width) + 1), np.uint64)
     search = of_all = Search(*rule, beam, room[0], room[1], marks, weights)
-    regions, cells = np.empty(REGIONS_ENTERED, np.uint64), np.full((len(queries), CELLS_ENTERED), EMPTY)
+    regions, cells = np.empty(REGIONS_ENTERED, np.uint64), np.empty((len(queries), CELLS_ENTERED), np.uint64)
     # Queries take their turns in cell order, so that each finds in the cache what the last one read.
     homes = np.zeros(len(queries), np.int64)
     for i in range(len(queries) if width else 0):
-        find_cells(queries, i, landmarks, regions, cells[i])
+        find_cells(queries, i, landmarks, search, regions, cells[i])
         homes[i] = node_of(cells[i, 0])
     for i in np.argsort(homes):
         skipped = left_out[i] if len(left_out) else -1

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eigenfold_core.kernels.beam import Landmarks
+from eigenfold_core.kernels.codes import encode
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.extend import extend
 from eigenfold_core.manifest import NeighborRecord
@@ -36,6 +37,7 @@ class LandmarkIndex:
 
     def __init__(self, record: NeighborRecord, arrays: Mapping[str, np.ndarray], metric: Metric) -> None:
         arrays = {**_NO_CODES, **arrays}
+        arrays |= _coded_centres(arrays, record.codes.unit)
         self.landmarks = Landmarks(*(read_only(arrays[name]) for name in Landmarks._fields))
         coded = record.codes.unit, record.codes.margin, record.codes.coded_from
         search = record.beam, form_of(metric), record.doubtful
@@ -68,3 +70,15 @@ class LandmarkIndex:
         extend(read_only(prepared), left_out, self.landmarks, read_only(values), *self._rule, marks, *found)
         self._spare_marks.append(marks)
         return found
+
+
+def _coded_centres(arrays: Mapping[str, np.ndarray], unit: float) -> dict[str, np.ndarray]:
+    count = len(arrays["regions"]) + len(arrays["centres"]) if unit else 0
+    codes, sizes = (
+        np.zeros((count, arrays["coded_rows"].shape[1]), np.uint8),
+        np.zeros((count, 2), np.float32),
+    )
+    if unit:
+        centres = np.vstack([arrays["regions"], arrays["centres"]])
+        encode(read_only(centres), read_only(arrays["code_grid"]), unit, codes, sizes)
+    return {"coded_centres": codes, "centre_sizes": sizes}

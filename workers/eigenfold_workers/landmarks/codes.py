@@ -6,6 +6,7 @@ import numpy as np
 
 from eigenfold_core.kernels.beam import OUTER, SCALE
 from eigenfold_core.kernels.codes import LINE, LONGEST, MIDDLE, REACH, STEP, encode, find_extent
+from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.lists import nodes_in
 from eigenfold_core.manifest import CodeRecord
 from eigenfold_core.projectors import PROJECTOR
@@ -96,6 +97,6 @@ def _encode(
 ) -> None:
     rows = nodes.get(block, "rows")
     codes, sizes = np.zeros((len(rows), code_bytes), np.uint8), np.zeros((len(rows), 2), np.float32)
-    encode(rows, grid, unit, codes, sizes)
+    encode(rows, read_only(grid), unit, codes, sizes)
     sizes[:, REACH] = (radii.get(block, "radii")[:, OUTER] + margin) ** 2 + rows.shape[1] * unit**2 / 12
     out.put(block, codes=codes, sizes=sizes)
