@@ -10,8 +10,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import c_bool, c_char, c_double, c_uint64
+from functools import cached_property
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from grpc import StatusCode
@@ -29,10 +30,6 @@ _counting = threading.Lock()
 
 class _Histogram(ctypes.Structure):
     _fields_ = (("counts", c_uint64 * (max(len(_SECONDS), len(_ROWS)) + 1)), ("total", c_double))
-
-    def observe(self, value: float, bounds: Sequence[float]) -> None:
-        self.counts[bisect_left(bounds, value)] += 1
-        self.total += value
 
 
 class Counters(ctypes.Structure):
@@ -56,14 +53,31 @@ class Counters(ctypes.Structure):
     )
 
     def count_request(self, method: str, code: StatusCode, seconds: float) -> None:
-        index = METHODS[method]
+        codes, histogram, counts, _, _ = self._of_method[method]
         with _counting:
-            self.codes[index][_CODES[code]] += 1
-            self.seconds[index].observe(seconds, _SECONDS)
+            codes[_CODES[code]] += 1
+            counts[bisect_left(_SECONDS, seconds)] += 1
+            histogram.total += seconds
 
     def count_size(self, method: str, rows: int) -> None:
+        _, _, _, histogram, counts = self._of_method[method]
         with _counting:
-            self.sizes[METHODS[method]].observe(rows, _ROWS)
+            counts[bisect_left(_ROWS, rows)] += 1
+            histogram.total += rows
+
+    @cached_property
+    def _of_method(self) -> dict[str, tuple[Any, ...]]:
+        """ctypes would make these views anew for every call."""
+        return {
+            method: (
+                self.codes[i],
+                self.seconds[i],
+                self.seconds[i].counts,
+                self.sizes[i],
+                self.sizes[i].counts,
+            )
+            for method, i in METHODS.items()
+        }
 
     def count_rows(self, rows: int, novel: int, invalid: int) -> None:
         with _counting:

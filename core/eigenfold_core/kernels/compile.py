@@ -46,6 +46,8 @@ def called_helper(function: Function) -> Function:
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """A read-only view. numba compiles for writable and read-only arguments apart; this spares one."""
+    if not array.flags.writeable:
+        return array
     view = array.view()
     view.setflags(False)
     return view
