@@ -5,7 +5,7 @@ it takes a second look at every row of the nearest cells. Reading rows is most o
 way by their codes, where there are any, and measures exactly what it keeps.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from eigenfold_core.kernels.simd import prefetch
 SCALE, INNER, OUTER, WEIGHT = range(4)  # columns of Landmarks.radii
 SMALLEST_SCALE = 1e-15  # keeps the kernel finite where distinct rows are 0 apart in float32
 REGIONS_ENTERED, CELLS_ENTERED, _CELLS_SCANNED = 3, 6, 2
+_TOP: Any = np.int64(-1)  # the region of the regions; a literal would compile its callee again
 _AHEAD = 2048  # bytes of rows that are on their way from memory while one is measured
 
 
@@ -149,7 +150,7 @@ def _offer_centres(
     region: int,
     nearest: np.ndarray,
 ) -> None:
-    """Offer the cells of a region or, for -1, the regions."""
+    """Offer the cells of a region or, for `_TOP`, the regions."""
     centres, first, start, stop = landmarks.regions, 0, 0, len(landmarks.regions)
     if region >= 0:
         centres, first = landmarks.centres, stop
@@ -175,7 +176,7 @@ def find_cells(
     while True:
         _clear(regions)
         _clear(cells)
-        _offer_centres(queries, i, landmarks, search, own, np.int64(-1), regions)
+        _offer_centres(queries, i, landmarks, search, own, _TOP, regions)
         for key in regions:
             if key != EMPTY:
                 _offer_centres(queries, i, landmarks, search, own, node_of(key), cells)

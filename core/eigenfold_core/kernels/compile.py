@@ -49,7 +49,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
     if not array.flags.writeable:
         return array
     view = array.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 
