@@ -29,6 +29,11 @@ def _sync(path: Path) -> None:
             os.close(descriptor)
 
 
+def _raise_unless_hidden(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError):
+        raise error
+
+
 def _is_in_place(file: IO[str]) -> bool:
     with suppress(FileNotFoundError):
         return os.path.samestat(os.fstat(file.fileno()), Path(file.name).stat())
@@ -106,9 +111,9 @@ class Folder(Location):
     def sizes(self, prefix: str = "") -> dict[str, int]:
         found = {}
         with self._explained("list", prefix):
-            for path in (self.path / prefix).rglob("*"):
-                with suppress(FileNotFoundError):  # deleted since it was listed
-                    if path.is_file():
+            for folder, _, names in os.walk(self.path / prefix, onerror=_raise_unless_hidden):
+                for path in map(Path(folder).joinpath, names):
+                    with suppress(FileNotFoundError):  # deleted since it was listed
                         found[path.relative_to(self.path).as_posix()] = path.stat().st_size
         return found
 
