@@ -128,6 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", type=int, default=[2000, 100_000])
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--fit-only", action="store_true", help="leave out the other interfaces")
     options = parser.parse_args()
     print_machine("pynndescent", "scipy")
     print_header(("input", "rows", "peer", "eigenfold", "speed", "their recall", "ours", *_INTERFACES))
@@ -143,7 +144,7 @@ def main() -> None:
                 )
                 seconds = f"{theirs[0]:.2f} s", f"{ours[0]:.2f} s", f"{theirs[0] / ours[0]:.1f}x"
                 with tempfile.TemporaryDirectory() as folder:
-                    others = through_interfaces(data, Path(folder), **settings)
+                    others = [] if options.fit_only else through_interfaces(data, Path(folder), **settings)
                 print_row(name, f"{count:,}", *seconds, f"{theirs[1]:.3f}", f"{ours[1]:.3f}", *others)
 
 
