@@ -113,6 +113,14 @@ def tomorrow(rows, change):
     return np.vstack([rows[240:], clusters(240, seed=9)])
 
 
+@pytest.mark.parametrize("landmarks", ["all", 2000])
+def test_the_old_vectors_spare_passes(store, landmarks):
+    rows, settings = noise(12_240, 12), {"n_components": 6, "landmarks": landmarks}
+    eigenfold.fit(rows[:-240], store, **settings)
+    warm, cold = eigenfold.refit(store, rows[240:], promote=True), eigenfold.fit(rows[240:], **settings)
+    assert warm.report.passes < cold.report.passes
+
+
 @pytest.mark.parametrize(
     ("change", "landmarks"),
     [("churn", "all"), ("a new cluster", "all"), ("a hole", "all"), ("churn", 2000), ("a new cluster", 2000)],
