@@ -251,6 +251,16 @@ def test_landmarks_give_the_same_answers_with_their_codes_as_without(features, c
     assert np.mean(found.novelty == expected.novelty) > 0.98  # the two searches may miss different landmarks
 
 
+def test_codes_that_were_stored_without_sizes_are_ignored():
+    rows = reference.noise(6000, 8) @ reference.noise(8, 64, seed=1)
+    coded = load_projector(eigenfold.fit(rows, n_components=4)._version)
+    earlier = dict(coded.arrays)
+    earlier["codes"], earlier["code_reaches"] = earlier.pop("coded_rows"), earlier.pop("code_sizes")[:, 1]
+    plain = type(coded)(coded.record.model_copy(update={"codes": CodeRecord()}), coded.arrays, "euclidean")
+    found = type(coded)(coded.record, earlier, "euclidean").project(rows[:200])
+    np.testing.assert_array_equal(found.coordinates, plain.project(rows[:200]).coordinates)
+
+
 def test_a_thin_manifold_has_no_codes():
     model = eigenfold.fit(reference.rectangle(20_000, (100, 1)) @ reference.noise(2, 64), n_components=2)
     assert model.manifest.projector.codes == CodeRecord()

@@ -9,7 +9,7 @@ from eigenfold_core.kernels.beam import Landmarks
 from eigenfold_core.kernels.codes import encode
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.extend import extend
-from eigenfold_core.manifest import NeighborRecord
+from eigenfold_core.manifest import CodeRecord, NeighborRecord
 from eigenfold_core.metrics import form_of
 from eigenfold_core.settings import Metric
 
@@ -36,10 +36,12 @@ class LandmarkIndex:
     """Finds and weighs the landmarks around a row, by the same edge rule as the fit."""
 
     def __init__(self, record: NeighborRecord, arrays: Mapping[str, np.ndarray], metric: Metric) -> None:
+        # Codes stored without sizes are on another grid; the search does without them.
+        codes = record.codes if "code_sizes" in arrays else CodeRecord()
         arrays = {**_NO_CODES, **arrays}
-        arrays |= _coded_centres(arrays, record.codes.unit)
+        arrays |= _coded_centres(arrays, codes.unit)
         self.landmarks = Landmarks(*(read_only(arrays[name]) for name in Landmarks._fields))
-        coded = record.codes.unit, record.codes.margin, record.codes.coded_from
+        coded = codes.unit, codes.margin, codes.coded_from
         search = record.beam, form_of(metric), record.doubtful
         self._rule = record.n_neighbors, record.bandwidth, record.mutual, *search, *coded
         self._spare_marks: list[np.ndarray] = []  # clearing new ones would be a fifth of one row's search
