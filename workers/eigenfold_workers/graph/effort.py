@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from eigenfold_core.grouping import squares_between
+from eigenfold_core.grouping import ranges_of, squares_between
 from eigenfold_core.kernels.lists import nodes_in
 from eigenfold_workers.execution.scratch import Table
 from eigenfold_workers.graph.cells import Cells
@@ -55,7 +55,7 @@ def choose_effort(
     """`mutual` says whether both rows of a pair will probe, or only the sampled one."""
     ranks = np.unique(np.linspace(0, k - 1, _PAIRS_USED).round().astype(int))
     near = nodes_in(truth.lists)[:, ranks].astype(np.int64)
-    own, theirs = (np.searchsorted(cells.starts, ids, side="right") - 1 for ids in (truth.nodes, near))
+    own, theirs = (ranges_of(cells.starts, ids) for ids in (truth.nodes, near))
     rows, radius = nodes.take("rows", truth.nodes), radii.take("radius", truth.nodes)
     block_of_cell, sizes = nodes.block_of(cells.starts[:-1]), np.diff(cells.starts)
 

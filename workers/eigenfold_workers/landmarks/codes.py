@@ -41,8 +41,8 @@ def write_codes(runner: Runner, chosen: Chosen, draft: Draft) -> CodeRecord:
         steps = np.maximum(steps / unit, 1)
         margin, rounding = _roughness(rows, neighbors, low, unit * steps, unit)
         coded_from = math.sqrt(2 * rounding + (_LEAST_MARGINS * margin) ** 2)
-        # Past the first bound, too many rows would be measured again; past the second, too many searches.
         fits = 2 * half * np.linalg.norm(steps) <= LONGEST
+        # Past the first bound, too many rows would be measured again; past the second, too many searches.
         if fits and margin <= np.median(outer - scale) and coded_from <= np.quantile(outer, 0.25):
             break
     else:
