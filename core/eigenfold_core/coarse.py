@@ -4,7 +4,7 @@ A = I - P is self-adjoint under the stationary distribution M, and B interpolate
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from eigenfold_core.ritz import ritz_pairs
 
 _SHIFT = 1e-13  # the constant makes the stiffness singular
 _DENSE_UP_TO = 3000
+_MOST_OVERSTATED = 20  # times, the energy of a widespread vector
 _LONGEST_STRETCH = 1.8  # at 2, an error that the coarse level holds exactly would never shrink
 
 
@@ -43,8 +44,11 @@ class Correction:
     rotation: np.ndarray
     coefficients: np.ndarray
 
-    def only(self, columns: np.ndarray) -> "Correction":
+    def only(self, columns: np.ndarray | slice) -> "Correction":
         return Correction(self.values[columns], self.rotation[:, columns], self.coefficients[:, columns])
+
+    def beside(self, other: "Correction") -> "Correction":
+        return Correction(*map(np.hstack, zip(astuple(self), astuple(other), strict=True)))
 
 
 class CoarseProblem:
@@ -67,17 +71,20 @@ class CoarseProblem:
         self.start = self._lowest(np.ones(self.size))
 
     def start_beside_traps(self, n_traps: int) -> Correction | None:
-        """The lowest vectors that do not sit on traps, if those that do would crowd them out of the block.
+        """The start, with room made for the widespread vectors that those on traps would crowd out.
 
-        The coarse level holds a trap's vector almost exactly, but may overstate a widespread one's energy
-        tenfold. Only filtering shows what that is worth, and a vector outside the block is never filtered.
+        The coarse level holds a trap's vector almost exactly, but overstates a widespread one's energy.
+        Only filtering shows what that is worth, and a vector outside the block is never filtered.
         """
-        on_traps = self._mass.diagonal()[:n_traps] @ self.start.coefficients[:n_traps] ** 2
+        start, width = self.start, len(self.start.values)
+        on_traps = np.flatnonzero(self._mass.diagonal()[:n_traps] @ start.coefficients[:n_traps] ** 2 > 0.3)
         # Where the block reaches as high as a filter damps, the start's noise brings a missing vector out.
-        is_low = self.start.values[-1] < self.typical_energy / 10
-        if not is_low or np.count_nonzero(on_traps > 0.3) <= self._width // 8:
+        if start.values[-1] >= self.typical_energy / 10 or len(on_traps) <= width // 8:
             return None
-        return self._lowest((np.arange(self.size) >= n_traps) & (self._energies > self.typical_energy / 8))
+        others = self._lowest((np.arange(self.size) >= n_traps) & (self._energies > self.typical_energy / 8))
+        may_be_lower = np.count_nonzero(others.values < _MOST_OVERSTATED * start.values[-1])
+        on_traps = on_traps[: width - max(may_be_lower, width // 4 + 1)]
+        return others.only(slice(width - len(on_traps))).beside(start.only(on_traps))
 
     def start_around(self, restricted: np.ndarray) -> Correction:
         """The start, turned so that its last vectors are those that known ones do not stand for.

@@ -9,6 +9,8 @@ from eigenfold_core.kernels.lists import empty_lists, nodes_in
 from eigenfold_core.kernels.tiles import all_squares, workspace
 from eigenfold_core.result import Matrix, is_sparse
 
+_CACHED_CENTRES = 512
+
 
 def starts_of(sizes: np.ndarray | list[int]) -> np.ndarray:
     """Where each of consecutive groups starts, and last where they end."""
@@ -76,7 +78,7 @@ def squares_between(rows: np.ndarray, centres: np.ndarray, form: int = EUCLIDEAN
     """Squared distances; euclidean ones to within rounding of the centres' spread."""
     squares = np.empty((len(rows), len(centres)), np.float32)
     if form == EUCLIDEAN:
-        work = workspace(len(centres), centres.shape[1], rounded=False)
+        work = workspace(min(len(centres), _CACHED_CENTRES), centres.shape[1], rounded=False)
         all_squares(read_only(rows), read_only(centres), work, squares)
     else:
         exact_squares(read_only(rows), read_only(centres), form, squares)
@@ -114,28 +116,3 @@ def k_means(shuffled: np.ndarray, count: int, rounds: int = 4) -> np.ndarray:
         # Rows that differ by rounding alone cannot be split.
         parts.append(k_means(members, round(size / share), 2) if size < len(shuffled) else centres)
     return np.concatenate(parts)
-
-
-def bisection_order(centres: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """An order in which each half, quarter and so on of the total size is a compact set."""
-    if len(centres) <= 2:
-        return np.arange(len(centres))
-    centred = (centres - centres.mean(axis=0)).astype(np.float64)
-    along = centred @ centred[np.argmax(np.einsum("ij,ij->i", centred, centred))]
-    for _ in range(4):  # power steps towards the principal axis
-        along = centred @ (centred.T @ (along / (np.abs(along).max() or 1)))
-    order = np.argsort(along, kind="stable")
-    cut = np.clip(np.searchsorted(np.cumsum(sizes[order]), sizes.sum() / 2), 1, len(order) - 1)
-    return np.concatenate(
-        [half[bisection_order(centres[half], sizes[half])] for half in np.split(order, [cut])]
-    )
-
-
-def chain_order(centres: np.ndarray) -> np.ndarray:
-    """An order that steps from each centre to the nearest one not yet visited."""
-    squares = squares_between(centres, centres)
-    order = [int(squares.sum(axis=1).argmax())]
-    for _ in range(len(centres) - 1):
-        squares[:, order[-1]] = np.inf
-        order.append(int(squares[order[-1]].argmin()))
-    return np.array(order)

@@ -142,15 +142,20 @@ def multiply_tile(work: Work, count: int) -> None:
 
 @kernel
 def all_squares(queries: np.ndarray, targets: np.ndarray, work: Work, out: np.ndarray) -> None:
-    """out[i, j] is about |queries[i] - targets[j]|², and the same wherever row i stands."""
+    """out[i, j] is about |queries[i] - targets[j]|², and the same wherever row i stands.
+
+    It takes as many targets at once as `work` holds.
+    """
     centre_on_mean(targets, 0, len(targets), work)
-    for j in range(len(targets)):
-        pack_target(targets, j, j, work, np.float32(1))
-    close_targets(len(targets), work)
-    for first in range(0, len(queries), TILE):
-        for r in range(TILE):
-            pack_query(queries, min(first + r, len(queries) - 1), r, work, np.float32(1))
-        multiply_tile(work, len(targets))
-        for r in range(min(TILE, len(queries) - first)):
-            for j in range(len(targets)):
-                out[first + r, j] = work.squares[r, j]
+    for start in range(0, len(targets), max(work.squares.shape[1], 1)):
+        count = min(work.squares.shape[1], len(targets) - start)
+        for j in range(count):
+            pack_target(targets, start + j, j, work, np.float32(1))
+        close_targets(count, work)
+        for first in range(0, len(queries), TILE):
+            for r in range(TILE):
+                pack_query(queries, min(first + r, len(queries) - 1), r, work, np.float32(1))
+            multiply_tile(work, count)
+            for r in range(min(TILE, len(queries) - first)):
+                for j in range(count):
+                    out[first + r, np.uint64(start + j)] = work.squares[r, j]

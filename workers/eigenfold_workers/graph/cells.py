@@ -18,6 +18,7 @@ from eigenfold_core.preparation import Preparation
 from eigenfold_workers.execution.mail import Inbox, inboxes
 from eigenfold_workers.execution.runner import Runner, log
 from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.graph.ordering import bisection_order, chain_order
 from eigenfold_workers.graph.previous import PreviousGraph
 from eigenfold_workers.inputs.scan import Scan, Slabs
 
@@ -62,7 +63,8 @@ class Nodes(BaseModel):
 
 
 def region_count(n_rows: int, n_features: int) -> int:
-    rows_each = min(8192, 2_000_000 // n_features)
+    """Each row is compared with all regions, so past a few million rows they grow in size as in number."""
+    rows_each = min(max(8192, 5 * math.isqrt(n_rows)), 2_000_000 // n_features)
     return min(max(n_rows // rows_each, min(n_rows // 1024, 32), 1), MAX_REGIONS)
 
 
@@ -127,7 +129,7 @@ def _choose_regions(scan: Scan, prepare: Preparation, seed: int) -> np.ndarray:
     sample = prepare(scan.sample[np.argsort(grouping.scramble(scan.sample_hashes, seed))])[0]
     centres = grouping.k_means(sample, count)
     centres, sizes = grouping.means_by_label(sample, nearest_centre(sample, centres))
-    return centres[grouping.bisection_order(centres, sizes)]
+    return centres[bisection_order(centres, sizes)]
 
 
 def _kept_regions(previous: PreviousGraph, scan: Scan, prepare: Preparation) -> np.ndarray:
@@ -244,7 +246,7 @@ def _cut_into_cells(shuffled: np.ndarray, cell_rows: int) -> np.ndarray:
     if count <= 1:
         return np.zeros(len(shuffled), np.int64)
     centres = grouping.k_means(shuffled[: 64 * count], count)
-    return nearest_centre(shuffled, centres[grouping.chain_order(centres)])
+    return nearest_centre(shuffled, centres[chain_order(centres)])
 
 
 def _number_rows(slab: int, answers: Inbox, mail: Table, nodes: Table, of_rows: Table) -> None:

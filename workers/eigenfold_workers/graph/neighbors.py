@@ -70,17 +70,15 @@ def build_graph(
 ) -> Graph:
     k, form, blocks = extent.k, form_of(settings.metric), nodes.table.blocks
     cells = merged(nodes.cells(), 2 * extent.width)
-    layout, started, lists, radii = (nodes.table.like(name) for name in ("layout", "lists", "lists", "radii"))
+    layout, lists, radii = (nodes.table.like(name) for name in ("layout", "lists", "radii"))
     cells.write(layout)
-    runner.map(_start_lists, blocks, nodes=nodes, width=extent.width, known=known, out=started)
     is_exact = settings.recall == 1 or len(nodes) ** 2 * (nodes.n_features + 32) < _EXACT_WORK
     may_refine = not is_exact and is_affordable(nodes.table)
-    if may_refine and known and extent.width <= known.width:
-        started = mend(runner, nodes.table, started, form, known.least_left, known.through)
-    shared = {"nodes": nodes.table, "layout": layout, "form": form, "started": started}
+    started = _reused(runner, nodes.table, known, extent.width, form, may_refine) if known else None
+    shared = {"nodes": nodes.table, "layout": layout, "form": form, "width": extent.width, "started": started}
     active = sum(runner.map(_search_own_cells, blocks, lists=lists, radii=radii, **shared)) / len(nodes)
-    started.drop()
-    if known:
+    if started:
+        started.drop()
         log.info("reusing the neighbours of %.1f%% of the rows", 100 * (1 - active))
 
     if is_exact:
@@ -134,19 +132,32 @@ def _builder(settings: ModelSettings, attempt: int, runner: Runner) -> Builder:
     return CellsBuilder(form)
 
 
-def _start_lists(block: int, nodes: Nodes, width: int, known: KnownLists | None, out: Table) -> None:
-    start, stop = nodes.table.span(block)
-    out.put(
-        block, lists=known.lists(block, nodes.table, width) if known else empty_lists(stop - start, width)
-    )
+def _reused(runner: Runner, nodes: Table, known: KnownLists, width: int, form: int, may_mend: bool) -> Table:
+    lists = nodes.like("lists")
+    runner.map(_start_lists, nodes.blocks, nodes=nodes, width=width, known=known, out=lists)
+    if may_mend and width <= known.width:
+        return mend(runner, nodes, lists, form, known.least_left, known.through)
+    return lists
+
+
+def _start_lists(block: int, nodes: Table, width: int, known: KnownLists, out: Table) -> None:
+    out.put(block, lists=known.lists(block, nodes, width))
 
 
 def _search_own_cells(
-    block: int, nodes: Table, layout: Table, form: int, started: Table, lists: Table, radii: Table
+    block: int,
+    nodes: Table,
+    layout: Table,
+    form: int,
+    width: int,
+    started: Table | None,
+    lists: Table,
+    radii: Table,
 ) -> int:
     """Rows whose lists are not full search their own cell, which gives them a radius. Returns how many."""
-    cells, found = Cells.read(layout), started.for_update(block, "lists")
-    active, mine = found[:, -1] == EMPTY, cells.within(*nodes.span(block))
+    cells, (start, stop) = Cells.read(layout), nodes.span(block)
+    found = started.for_update(block, "lists") if started else empty_lists(stop - start, width)
+    active, mine = found[:, -1] == EMPTY, cells.within(start, stop)
     cell_starts, rows = cells.starts[mine.start : mine.stop + 1], Rows.of_block(nodes, block, found)
     probes = np.column_stack([np.arange(len(rows)), np.repeat(np.arange(len(mine)), np.diff(cell_starts))])
     # Where every row searches, each finds its own neighbours and need not be told of others.

@@ -36,7 +36,7 @@ _MAX_DEGREE = 400
 _WIDE_GAP = 0.01
 _WARM_DEGREE = 13  # from such a gap up, about what a few percent of new rows need
 _BEYOND_LAST = 2.5  # the block ends near this many times the last stored gap
-_SETTLING = 3  # times the usual first degree, for vectors that must then compete with traps
+_SETTLING = 2  # times the usual first degree, for vectors that must then compete with traps
 
 
 class Eigenpairs(BaseModel):
@@ -155,8 +155,8 @@ class _Solver:
         """No estimate of the error can see a vector that the block lacks, so the start must miss none."""
         runner, coarse, space, top = self.runner, self.coarse, self.space, self.space.coarse.top
         degree, above = _degree_to_reach(coarse.typical_energy, top), 0.0
-        if widespread := coarse.start_beside_traps(space.coarse.n_traps):
-            vectors, degree = space.start(runner, widespread), _SETTLING * degree
+        if mixed := coarse.start_beside_traps(space.coarse.n_traps):
+            vectors, degree = space.start(runner, mixed), _SETTLING * degree
         elif guess:
             known = guess.vectors()
             vectors = space.start(runner, coarse.start_around(space.restricted(runner, known)), known)

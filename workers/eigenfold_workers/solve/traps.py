@@ -29,7 +29,8 @@ _TIGHT = (0.35, 0.25)  # kernel values: the first breaks a few traps up, and the
 _ALIKE = 0.9
 _SMOOTHING, _SMOOTHINGS = 16, 2  # the filter's degree, and how often it runs
 _ROUNDS = 4
-_MOST = 512
+_KEPT = (512, 1536)  # the fewest and the most traps that one search may keep
+_NODES_EACH, _BYTES_EACH = 4096, 700_000  # for a trap; the coarse problem's factors take the memory
 _SIZES = 1 << 31  # a trap is known by its label times this, plus its size
 
 
@@ -38,11 +39,12 @@ def find_traps(
 ) -> tuple[Table | None, int]:
     """Each node's `trap`, from 0 or else -1, and their number. None has over `largest` nodes."""
     table, known = None, np.empty(0, np.int64)
+    most = int(np.clip(min(nodes.size // _NODES_EACH, runner.budget.lone_task_bytes // _BYTES_EACH), *_KEPT))
 
     def add(strengths: Table, tight: float) -> float:
         """Returns the least chance of leaving. A trap that has grown counts again, for its fringe."""
         nonlocal table, known
-        labels, found, chances = _traps_under(runner, operator, strengths, tight, largest)
+        labels, found, chances = _traps_under(runner, operator, strengths, tight, largest, most)
         if len(grown := np.setdiff1d(found, known)):
             earlier, table, names = table, labels.like("traps"), grown // _SIZES
             runner.map(
@@ -106,9 +108,9 @@ def _mark(
 
 
 def _traps_under(
-    runner: Runner, operator: Operator, strengths: Table, tight: float, largest: int
+    runner: Runner, operator: Operator, strengths: Table, tight: float, largest: int, most: int
 ) -> tuple[Table, np.ndarray, np.ndarray]:
-    """Each node's `label`, and the deepest traps with their chances of leaving."""
+    """Each node's `label`, and the `most` deepest traps with their chances of leaving."""
     blocks = operator.table.blocks
     parts = labels = operator.table.like("parts")
     runner.map(_split, blocks, operator=operator, strengths=strengths, tight=tight, out=parts)
@@ -121,10 +123,10 @@ def _traps_under(
         parts.drop()
     mail = labels.like("flows")
     posted = runner.map(_post_flows, blocks, operator=operator, labels=labels, mail=mail)
-    found = runner.map(_deepest, inboxes(mail, posted), largest=largest)
+    found = runner.map(_deepest, inboxes(mail, posted), largest=largest, most=most)
     mail.drop()
     names, chances = map(np.concatenate, zip(*found, strict=True))
-    best = np.argsort(chances, kind="stable")[:_MOST]
+    best = np.argsort(chances, kind="stable")[:most]
     return labels, names[best], chances[best]
 
 
@@ -156,11 +158,11 @@ def _post_flows(block: int, operator: Operator, labels: Table, mail: Table) -> n
     return np.searchsorted(own[firsts], labels.starts)
 
 
-def _deepest(arrived: Inbox, largest: int) -> tuple[np.ndarray, np.ndarray]:
+def _deepest(arrived: Inbox, largest: int, most: int) -> tuple[np.ndarray, np.ndarray]:
     labels = arrived.collect("label")
     firsts, ranks = distinct(labels)
     sizes, masses, outflows = (np.bincount(ranks, column) for column in arrived.collect("totals").T)
     traps = np.flatnonzero((sizes <= largest) & (outflows < TRAP * masses))
     chances = outflows[traps] / masses[traps]
-    best = np.argsort(chances, kind="stable")[:_MOST]
+    best = np.argsort(chances, kind="stable")[:most]
     return labels[firsts[traps[best]]] * _SIZES + sizes[traps[best]].astype(np.int64), chances[best]
