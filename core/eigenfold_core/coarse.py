@@ -15,7 +15,8 @@ from scipy.sparse.linalg import splu
 from eigenfold_core.ritz import ritz_pairs
 
 _SHIFT = 1e-13  # the constant makes the stiffness singular
-_DENSE_UP_TO = 3000
+_DENSE_UP_TO = 6000
+_FILLS_IN_FROM = 0.03  # the share of entries at which a matrix has dense factors
 _MOST_OVERSTATED = 20  # times, the energy of a widespread vector
 _LONGEST_STRETCH = 1.8  # at 2, an error that the coarse level holds exactly would never shrink
 
@@ -57,11 +58,9 @@ class CoarseProblem:
     ) -> None:
         self.size = mass.shape[0]
         self._stiffness, self._mass, self._width = (stiffness + stiffness.T) / 2, mass, width
+        self._solve = _factorise(self._stiffness + _SHIFT * (mass + sparse.diags_array(mass.diagonal())))
         if mass.nnz > 0.1 * self.size**2 or stiffness.nnz > 0.1 * self.size**2:
             self._stiffness, self._mass = self._stiffness.toarray(), mass.toarray()
-        self._solve = _factorise(
-            self._stiffness + _SHIFT * (self._mass + sparse.diags_array(mass.diagonal()))
-        )
         self._energies = stiffness.diagonal() / np.maximum(mass.diagonal(), 1e-300)
         # An aggregate that is a piece of its own has no energy, but within it even a chain has this much.
         least = min(10 * (self.size / n_rows) ** 2, 0.05)
@@ -170,10 +169,13 @@ class CoarseProblem:
         )
 
 
-def _factorise(matrix: np.ndarray | sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
+def _factorise(matrix: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
     # An aggregate that smoothing has emptied has no equation; it gets the trivial one.
-    matrix = matrix + sparse.diags_array((matrix.diagonal() == 0).astype(float))
-    if isinstance(matrix, np.ndarray) and len(matrix) <= _DENSE_UP_TO:
-        return partial(scipy.linalg.lu_solve, scipy.linalg.lu_factor(matrix), check_finite=False)
-    options = {"SymmetricMode": True}
-    return splu(sparse.csc_array(matrix), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options).solve
+    trivial, size = (matrix.diagonal() == 0).astype(float), len(matrix.diagonal())
+    if size <= _DENSE_UP_TO and matrix.nnz > _FILLS_IN_FROM * size**2:
+        dense = matrix.toarray(order="F")
+        dense[np.diag_indices(size)] += trivial
+        factors = scipy.linalg.lu_factor(dense, overwrite_a=True, check_finite=False)
+        return partial(scipy.linalg.lu_solve, factors, check_finite=False)
+    matrix, options = sparse.csc_array(matrix + sparse.diags_array(trivial)), {"SymmetricMode": True}
+    return splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options).solve

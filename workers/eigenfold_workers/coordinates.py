@@ -1,4 +1,4 @@
-"""Writing each row's eigenvectors, coordinates and cluster into a version."""
+"""Writing each row's coordinates and cluster into a version."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ def write_coordinates(
     job: Job, fitted: Fitted, alignment: Alignment, discriminants: np.ndarray | None
 ) -> Totals:
     n_rows, (raw, components) = fitted.vectors.size, alignment.rotation.shape
-    kinds = {"eigenvectors": ((n_rows, raw), "float32"), "embedding": ((n_rows, components), "float32")}
+    kinds = {"embedding": ((n_rows, components), "float32")}
     kinds |= {} if discriminants is None else {"clusters": ((n_rows,), "int32")}  # type: ignore[dict-item]
     arrays = {
         name: StoredArray.plan(job.draft.location / name, *kind, chunk_rows(4 * raw))
@@ -59,7 +59,7 @@ def _write_chunk(
         for piece in vectors.pieces("vectors", *arrays["embedding"].span(chunk))
         for strip in strips(len(piece))
     ]
-    columns: dict[str, list[np.ndarray]] = {"eigenvectors": pieces, "embedding": []}
+    columns: dict[str, list[np.ndarray]] = {"embedding": []}
     squares, fourths, sizes = np.zeros(len(offset)), np.zeros(len(offset)), np.zeros(0, np.int64)
     for piece in pieces:
         coordinates = piece @ matrix

@@ -27,6 +27,7 @@ class Column:
     table: Table
     name: str
     size: int | None = None  # by default one row for each of the table's
+    dtype: type | None = None  # to store; by default the table's
 
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         if self.size is None:
@@ -51,7 +52,7 @@ class Draft:
             like, size = column.table.get(0, column.name, 0, 1), column.size or column.table.size
             most = size if whole else chunk_rows(like.nbytes)
             planned[name] = StoredArray.plan(
-                self.location / (prefix + name), (size, *like.shape[1:]), like.dtype, most
+                self.location / (prefix + name), (size, *like.shape[1:]), column.dtype or like.dtype, most
             )
         jobs = [
             (array, columns[name], chunk)

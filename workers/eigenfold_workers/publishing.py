@@ -21,7 +21,7 @@ from eigenfold_core.settings import SPECTRAL, Metric, ModelSettings, Settings
 from eigenfold_core.store import Version
 from eigenfold_workers.clustering import find_discriminants, relabelled
 from eigenfold_workers.coordinates import Totals, write_coordinates
-from eigenfold_workers.draft import Draft
+from eigenfold_workers.draft import Column, Draft
 from eigenfold_workers.gate import Served, failed_checks
 from eigenfold_workers.inputs.labels import Labels
 from eigenfold_workers.methods.base import Fitted, Job
@@ -39,6 +39,8 @@ def finish(
 ) -> Manifest:
     """Write what the version still lacks, and return its manifest."""
     draft, source, factors = job.draft, job.scan.slabs.source, np.array(fitted.factors)
+    with job.journal.timed("write"):  # first, so that the disk is busy during the alignment
+        draft.copy(job.runner, "", False, eigenvectors=Column(fitted.vectors, "vectors", dtype=np.float32))
     with job.journal.timed("align"):
         alignment, anchors, held_back = _align(
             job, fitted, labels.opened.features, served, settings.new_frame

@@ -63,6 +63,11 @@ def measure_cells(rows: np.ndarray, centres: np.ndarray, starts: np.ndarray, squ
 @helper
 def _enclosing(bounds: np.ndarray, r: int, count: int, wanted: int) -> np.float32:
     """A value that `wanted` of bounds[r, :count] do not exceed, and not many more, by bisection."""
+    if wanted == 1:
+        least = np.float32(_LARGEST).view(np.int32)
+        for j in range(count):  # floats from 0 up sort as their bits do, which can be vectorised
+            least = min(least, np.float32(bounds[r, j]).view(np.int32))
+        return np.int32(max(least, 0)).view(np.float32)
     low, high, trial = np.float32(0), _LARGEST, np.float32(0)
     for j in range(count):
         trial += bounds[r, j]
@@ -129,7 +134,7 @@ def visit_cells(
                 reach = min(square_of(query_lists[i, last]), _LARGEST)
                 if reach == _LARGEST and count > 2 * last and form == EUCLIDEAN:
                     # An empty list would take every early target, only to drop most of them again.
-                    enclosing = _enclosing(bounds, r, count, last + 2)
+                    enclosing = _enclosing(bounds, r, count, last + 1 + (query_nodes[i] >= 0))
                     reach = min(enclosing + slack * (work.queries[NORM, r] + abs(enclosing)), _LARGEST)
                 for j in range(0, count, PANEL):
                     bound = load(bounds, r, j, PANEL)

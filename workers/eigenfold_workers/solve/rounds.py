@@ -36,7 +36,7 @@ _MAX_DEGREE = 400
 _WIDE_GAP = 0.01
 _WARM_DEGREE = 13  # from such a gap up, about what a few percent of new rows need
 _BEYOND_LAST = 2.5  # the block ends near this many times the last stored gap
-_SETTLING = 2  # times the usual first degree, for vectors that must then compete with traps
+_SETTLING = 3  # times the usual first degree, for vectors that must then compete with traps
 
 
 class Eigenpairs(BaseModel):

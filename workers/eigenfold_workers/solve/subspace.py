@@ -165,7 +165,4 @@ class Subspace:
 
     def _rotate(self, block: int, vectors: Table, rotation: np.ndarray, out: Table) -> None:
         x = vectors.get(block, "x")
-        rotated = np.empty((len(x), rotation.shape[1]), np.float32)
-        for strip in strips(len(x)):
-            rotated[strip] = x[strip] @ rotation
-        out.put(block, vectors=rotated)
+        out.put(block, vectors=(x @ rotation.astype(x.dtype)).astype(np.float32, copy=False))
