@@ -80,6 +80,35 @@ def _meet(nodes: np.ndarray, codes: np.ndarray, marks: np.ndarray, met: np.ndarr
     return count
 
 
+@helper
+def _measure_codes(landmarks: Landmarks, search: Search, own: float, met: np.ndarray) -> None:
+    codes, sizes, weights, area = landmarks.coded_rows, landmarks.code_sizes, search.weights, search.unit**2
+    ahead = min(1 + _AHEAD // codes.shape[1], len(met))
+    for m in range(-ahead, len(met)):
+        if m + ahead < len(met):
+            coming = met[np.uint64(m + ahead)]
+            for byte in range(LINE, codes.shape[1], LINE):  # `_meet` asked for the first line
+                prefetch(codes, coming, byte)
+            prefetch(sizes, coming, 0)
+        if m >= 0:
+            node = met[np.uint64(m)]
+            square = np.float32(coded_square(weights, own, codes, sizes, node) * area)
+            met[np.uint64(m)] = key_of(square, node)
+
+
+@helper
+def _measure_rows(queries: np.ndarray, i: int, landmarks: Landmarks, form: int, met: np.ndarray) -> None:
+    rows = landmarks.rows
+    ahead = min(1 + _AHEAD // (4 * rows.shape[1]), len(met))
+    for m in range(-ahead, len(met)):
+        if m + ahead < len(met):
+            for f in range(0, rows.shape[1], LINE // 4):
+                prefetch(rows, met[m + ahead], f)
+            prefetch(landmarks.radii, met[m + ahead], 0)
+        if m >= 0:
+            met[m] = key_of(square_between(queries, i, rows, node_of(met[m]), form), met[m])
+
+
 @called_helper
 def _measure(
     queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, own: float, met: np.ndarray
@@ -88,30 +117,15 @@ def _measure(
 
     `own` is the query's part in a coded square, or NaN to measure exactly.
     """
-    is_coded = not np.isnan(own)
-    rows, codes, beam, picked, count = landmarks.rows, landmarks.coded_rows, search.beam, search.picked, 0
-    ahead, last = 1 + _AHEAD // (codes.shape[1] if is_coded else 4 * rows.shape[1]), beam[search.width - 1]
-    for m in range(-min(ahead, len(met)), len(met)):
-        coming = m + min(ahead, len(met))
-        if coming < len(met) and is_coded:
-            for byte in range(LINE, codes.shape[1], LINE):  # `_meet` asked for the first line
-                prefetch(codes, met[coming], byte)
-            prefetch(landmarks.code_sizes, met[coming], 0)
-        elif coming < len(met):
-            for f in range(0, rows.shape[1], LINE // 4):
-                prefetch(rows, met[coming], f)
-            prefetch(landmarks.radii, met[coming], 0)
-        if m < 0:
-            continue
-        node = node_of(met[m])
-        if is_coded:
-            square = np.float32(
-                coded_square(search.weights, own, codes, landmarks.code_sizes, node) * search.unit**2
-            )
-        else:
-            square = square_between(queries, i, rows, node, search.form)
-        met[m] = picked[count] = key = key_of(square, node)
-        count += int(key < last)
+    is_coded, beam, picked, count = not np.isnan(own), search.beam, search.picked, np.uint64(0)
+    if is_coded:
+        _measure_codes(landmarks, search, own, met)
+    else:
+        _measure_rows(queries, i, landmarks, search.form, met)
+    last = beam[search.width - 1]
+    for key in met:
+        picked[count] = key
+        count += np.uint64(key < last)
     for key in picked[:count]:
         if key < beam[search.width - 1] and (is_coded or landmarks.radii[node_of(key), WEIGHT] > 0):
             prefetch(landmarks.edge_starts, node_of(key), 0)

@@ -84,4 +84,4 @@ def coded_square(weights: np.ndarray, own: float, codes: np.ndarray, sizes: np.n
             total = total + _dots(weights, p, both & 15) + _dots(weights, pairs + p, both >> 8 & 15)
             total = total + _dots(weights, 2 * pairs + p, both >> 4 & 15)
             total = total + _dots(weights, 3 * pairs + p, both >> 12)
-    return max(own + sizes[node, SQUARE] - 2.0 * sum_of(total), 0.0)
+    return max(own + sizes[np.uint64(node), SQUARE] - 2.0 * sum_of(total), 0.0)

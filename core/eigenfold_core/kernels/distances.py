@@ -67,7 +67,7 @@ def _enclosing(bounds: np.ndarray, r: int, count: int, wanted: int) -> np.float3
         least = np.float32(_LARGEST).view(np.int32)
         for j in range(count):  # floats from 0 up sort as their bits do, which can be vectorised
             least = min(least, np.float32(bounds[r, j]).view(np.int32))
-        return np.int32(max(least, 0)).view(np.float32)
+        return np.int32(least if least > 0 else 0).view(np.float32)
     low, high, trial = np.float32(0), _LARGEST, np.float32(0)
     for j in range(count):
         trial += bounds[r, j]

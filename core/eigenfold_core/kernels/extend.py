@@ -47,6 +47,8 @@ def extend(
     left_out: np.ndarray,
     landmarks: Landmarks,
     values: np.ndarray,
+    factors: np.ndarray,
+    threshold: float,
     k: int,
     bandwidth: float,
     mutual: bool,
@@ -58,13 +60,13 @@ def extend(
     coded_from: float,
     marks: np.ndarray,
     averages: np.ndarray,
-    remoteness: np.ndarray,
+    novelty: np.ndarray,
     chosen: np.ndarray,
     shares: np.ndarray,
     exponents: np.ndarray,
     nearest_keys: np.ndarray,
 ) -> None:
-    """Weighted averages of `values`, and the distance to the landmarks over their local scale.
+    """Weighted averages of `values` times any `factors`, and each query's remoteness over the `threshold`.
 
     `width` is the beam's, or 0 for an exact search. The next six are as in `Search`; `marks` come in
     as zeros, and are left so.
@@ -115,6 +117,8 @@ def extend(
                 if distance <= inner:
                     least = min(least, _exponent(met[m], scale, bandwidth, radii))
         total = 0.0
+        for column in range(values.shape[1]):
+            averages[i, column] = 0
         for m in range(edges):
             node, distance = node_of(met[m]), distance_of(met[m])
             ours = _fade(distance, inner, outer)
@@ -128,6 +132,6 @@ def extend(
             if len(chosen) and m < chosen.shape[1]:
                 chosen[i, m], shares[i, m], exponents[i, m] = node, weight, exponent
         for column in range(values.shape[1]):
-            averages[i, column] /= total
+            averages[i, column] *= (factors[column] if len(factors) else 1) / total
 
-        remoteness[i] = remoteness_of(beam, radii, k)
+        novelty[i] = np.float32(remoteness_of(beam, radii, k)) / np.float32(threshold)

@@ -23,7 +23,7 @@ class _FromNearest(NeighborProjector):
         found = self.index.average(prepared, listed=self.record.n_neighbors)
         distances = np.sqrt(squares_in(found.nearest), dtype=np.float64)
         raw = self._place(prepared, nodes_in(found.nearest), distances)
-        return raw, found.remoteness / self.record.novelty_threshold
+        return raw, found.novelty
 
     @abstractmethod
     def _place(self, prepared: np.ndarray, near: np.ndarray, distances: np.ndarray) -> np.ndarray: ...

@@ -34,8 +34,7 @@ class NystromProjector(NeighborProjector):
         return np.copysign(np.maximum(np.abs(factors), _SMALLEST_FACTOR), factors)
 
     def extend(self, prepared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = self.index.average(prepared, self.arrays["values"])
-        return found.values * self.factors, found.remoteness / self.record.novelty_threshold
+        return self.index.average(prepared, self.arrays["values"], factors=self.factors)[:2]
 
     def landmark_coordinates(self) -> np.ndarray:
         return self.arrays["values"] * diffusion_factors(self.arrays["eigenvalues"], self.record.t)

@@ -13,7 +13,7 @@ from eigenfold_core.manifest import CodeRecord, NeighborRecord
 from eigenfold_core.metrics import form_of
 from eigenfold_core.settings import Metric
 
-_NONE_LEFT_OUT = np.empty(0, np.int64)
+_NONE_LEFT_OUT, _NO_FACTORS = np.empty(0, np.int64), np.empty(0)
 _NO_NODES, _NO_SHARES = np.empty((0, 0), np.int64), np.empty((0, 0), np.float64)
 _NO_KEYS = np.empty((0, 0), np.uint64)
 _NO_CODES: dict[str, np.ndarray] = {
@@ -25,7 +25,7 @@ _NO_CODES: dict[str, np.ndarray] = {
 
 class Averages(NamedTuple):
     values: np.ndarray  # (rows, columns) float64
-    remoteness: np.ndarray  # (rows,) float32: novelty before calibration
+    novelty: np.ndarray  # (rows,) float32
     chosen: np.ndarray  # (rows, recorded) landmarks, if asked for
     shares: np.ndarray  # their weights, not normalised; 0 where there is none
     exponents: np.ndarray  # each weight has the factor exp(-exponent)
@@ -43,7 +43,8 @@ class LandmarkIndex:
         self.landmarks = Landmarks(*(read_only(arrays[name]) for name in Landmarks._fields))
         coded = codes.unit, codes.margin, codes.coded_from
         search = record.beam, form_of(metric), record.doubtful
-        self._rule = record.n_neighbors, record.bandwidth, record.mutual, *search, *coded
+        weighing = record.novelty_threshold, record.n_neighbors, record.bandwidth, record.mutual
+        self._rule = *weighing, *search, *coded
         self._spare_marks: list[np.ndarray] = []  # clearing new ones would be a fifth of one row's search
 
     def average(
@@ -53,12 +54,13 @@ class LandmarkIndex:
         left_out: np.ndarray = _NONE_LEFT_OUT,
         recorded: int = 0,
         listed: int = 0,
+        factors: np.ndarray = _NO_FACTORS,
     ) -> Averages:
         """Average `values`, one row per landmark, around each prepared row. At most k + 3 can be `listed`."""
         count = len(prepared)
         values = np.empty((len(self.landmarks.rows), 0), np.float32) if values is None else values
         found = Averages(
-            np.zeros((count, values.shape[1])),
+            np.empty((count, values.shape[1])),
             np.empty(count, np.float32),
             np.zeros((count, recorded), np.int64) if recorded else _NO_NODES,
             np.zeros((count, recorded)) if recorded else _NO_SHARES,
@@ -69,7 +71,8 @@ class LandmarkIndex:
             marks = self._spare_marks.pop()
         except IndexError:
             marks = np.zeros((2, len(self.landmarks.rows) // 64 + 1), np.uint64)
-        extend(read_only(prepared), left_out, self.landmarks, read_only(values), *self._rule, marks, *found)
+        prepared, values = read_only(prepared), read_only(values)
+        extend(prepared, left_out, self.landmarks, values, factors, *self._rule, marks, *found)
         self._spare_marks.append(marks)
         return found
 

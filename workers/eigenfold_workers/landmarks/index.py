@@ -124,7 +124,7 @@ def _tune_search(
 ) -> NeighborRecord:
     """Find the narrowest beam that meets the recall, and the novelty threshold.
 
-    Both come from landmarks that are searched for as if they were not there.
+    Both come from landmarks that are searched for as if they were not there. `record` has a threshold of 1.
     """
     k, count = record.n_neighbors, len(chosen.nodes)
     # From an object store, fetching the landmarks takes a task far longer than this search.
@@ -146,16 +146,14 @@ def _tune_search(
             record = record.model_copy(update={"beam": math.ceil((k + 3) * 1.5**step)})
             found = leave_out(sample, recorded=8 * k + 64)
             record = record.model_copy(
-                update={"doubtful": float(np.quantile(found.remoteness, 1 - _DOUBTED_SHARE))}
+                update={"doubtful": float(np.quantile(found.novelty, 1 - _DOUBTED_SHARE))}
             )
             recall = np.mean(
                 [(true[:, None] == got).any(axis=1) for true, got in zip(nearest, found.chosen, strict=True)]
             )
             if recall >= min(settings.recall, 0.995) + 0.005:
                 break
-    remoteness = leave_out(
-        np.linspace(0, count - 1, min(_CALIBRATION_ROWS, count)).astype(np.int64)
-    ).remoteness
+    remoteness = leave_out(np.linspace(0, count - 1, min(_CALIBRATION_ROWS, count)).astype(np.int64)).novelty
     return record.model_copy(update={"novelty_threshold": novelty_threshold(remoteness)})
 
 
