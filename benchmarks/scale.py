@@ -44,9 +44,10 @@ def run_fit(source: str, store: str, settings: dict[str, str]) -> dict[str, list
     return {stage: totals.tolist() for stage, totals in stages.totals.items()}
 
 
-def fit_within(name: str, memory: str | None, folder: Path) -> dict[str, list[float]]:
-    run = in_own_process(run_fit, path_of(name), folder / f"{name}-{memory}", {"memory": memory})
-    model = eigenfold.load(folder / f"{name}-{memory}", verify=False)
+def fit_within(name: str, memory: str | None, folder: Path) -> float:
+    """Returns the seconds for each row."""
+    run = in_own_process(run_fit, path_of(name), folder / name, {"memory": memory})
+    model = eigenfold.load(folder / name, verify=False)
     report, seconds = model.report, sum(totals[0] for totals in run.result.values())
     stored = sum(model._version.location.sizes().values())
     print(
@@ -59,12 +60,16 @@ def fit_within(name: str, memory: str | None, folder: Path) -> dict[str, list[fl
     print_header(("stage", "seconds", "scratch read, GB", "scratch written, GB", "read from the disk, GB"))
     for stage, (took, *moved) in run.result.items():
         print_row(stage, f"{took:.1f}", *(f"{size / 1e9:.1f}" for size in moved))
-    return run.result
+    shutil.rmtree(folder / name)
+    return seconds / report.rows
 
 
 def large(folder: Path) -> None:
-    fit_within("turned-1m", None, folder)
-    fit_within("turned-10m", "2GB", folder)
+    """The small fit runs before and after, as the machine's speed drifts."""
+    before = fit_within("turned-1m", None, folder)
+    each = fit_within("turned-10m", "2GB", folder)
+    after = fit_within("turned-1m", None, folder)
+    print(f"\ntime a row, over the small fit's before and after: {each / before:.2f}x, {each / after:.2f}x")
 
 
 def huge(folder: Path) -> None:

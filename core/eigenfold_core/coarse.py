@@ -16,7 +16,7 @@ from eigenfold_core.ritz import ritz_pairs
 
 _SHIFT = 1e-13  # the constant makes the stiffness singular
 _DENSE_UP_TO = 6000
-_FILLS_IN_FROM = 0.03  # the share of entries at which a matrix has dense factors
+_FILLS_IN_FROM = 0.05  # the share of entries at which a matrix has dense factors
 _MOST_OVERSTATED = 20  # times, the energy of a widespread vector
 _LONGEST_STRETCH = 1.8  # at 2, an error that the coarse level holds exactly would never shrink
 

@@ -96,7 +96,7 @@ class Scratch:
             size, stop = math.prod(shape[1:]) * dtype.itemsize, shape[0] if stop is None else stop
             data = self.location.read(key, _HEADER_BYTES + start * size, _HEADER_BYTES + stop * size)
             rows = read_only(np.frombuffer(data, dtype).reshape(stop - start, *shape[1:]))
-        self.bytes_read += int(rows.nbytes * (share if self.is_mapped else 1))
+        self.bytes_read += int(rows.nbytes * share)
         return rows
 
     def reclaim(self, key: str) -> np.ndarray | None:
@@ -267,8 +267,11 @@ class Table(BaseModel):
 
     def _around(self, block: int, column: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A part of the block that holds the rows, and their places in it."""
+        if self.scratch.is_mapped:
+            start, stop = self.span(block)
+            return self.get(block, column, share=min(len(rows) / (stop - start), 1)), rows
         first, last = int(rows.min()), int(rows.max())
-        if not self.scratch.is_mapped and len(rows) <= _MOST_FETCHED_SINGLY:
+        if len(rows) <= _MOST_FETCHED_SINGLY:
             wanted, places = np.unique(rows, return_inverse=True)
             like = self.get(block, column, 0, 0)
             if (last - first) * like.itemsize * math.prod(like.shape[1:]) > len(wanted) * _REQUEST_BYTES:
@@ -276,4 +279,4 @@ class Table(BaseModel):
                     lambda row: self.get(block, column, row, row + 1), wanted.tolist()
                 )
                 return np.concatenate(list(fetched)), places
-        return self.get(block, column, first, last + 1, min(len(rows) / (last + 1 - first), 1)), rows - first
+        return self.get(block, column, first, last + 1), rows - first
