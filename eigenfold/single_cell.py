@@ -98,7 +98,7 @@ def _as_scanpy_reads(eigenvalues: np.ndarray) -> np.ndarray:
 
 
 def _graph(model: Model) -> tuple[Any, Any]:
-    """Distances to each row's neighbours, and the Gaussian kernel on the union of those edges.
+    """Distances to each row's neighbours, and the Gaussian kernel on the fit's edges.
 
     A version does not store its kernel, so it is computed again from the distances.
     """
@@ -110,7 +110,7 @@ def _graph(model: Model) -> tuple[Any, Any]:
         sparse.csr_matrix(sparse_rows(values, near, n), dtype=np.float32, copy=True)
         for values in (distances, kernel)
     )
-    return given, weighed.maximum(weighed.T)
+    return given, (weighed.minimum if model.settings.edges == "mutual" else weighed.maximum)(weighed.T)
 
 
 @contextmanager

@@ -11,11 +11,11 @@ from eigenfold_core.ritz import ritz_pairs
 RING = 400
 
 
-def ring_with_traps(n_traps):
+def ring_with_traps(n_traps, flow=1e-8):
     """Light traps that hang on a ring, by links so weak that their eigenvalues are the lowest."""
     ring = n_traps + np.arange(RING)
     ends = np.r_[:n_traps, ring], np.r_[ring[: 5 * n_traps : 5], np.roll(ring, 1)]
-    flows = np.r_[1e-8 * np.arange(1, n_traps + 1), np.full(RING, 0.25)] / RING
+    flows = np.r_[flow * np.arange(1, n_traps + 1), np.full(RING, 0.25)] / RING
     links = sparse.csr_array((flows, ends), (n_traps + RING,) * 2)
     stiffness = sparse.csr_array(sparse.csgraph.laplacian(links + links.T))
     masses = np.r_[np.full(n_traps, 0.01), np.ones(RING)]
@@ -27,6 +27,14 @@ def test_traps_that_fill_the_block_do_not_hide_the_widespread_vectors():
     lowest_of_ring = 0.5 * (1 - np.cos(2 * np.pi / RING))
     assert coarse.start.values[-1] < lowest_of_ring
     np.testing.assert_allclose(coarse.start_beside_traps(40).values[1:3], lowest_of_ring, rtol=0.05)
+
+
+def test_the_deepest_traps_take_the_places_that_no_widespread_vector_could_claim():
+    coarse = ring_with_traps(40, flow=1e-11)
+    values = coarse.start_beside_traps(40).values
+    ring = 0.5 * (1 - np.cos(2 * np.pi / RING * np.array([1, 1, 2, 2])))
+    np.testing.assert_allclose(values[1:5], ring, rtol=0.05)
+    np.testing.assert_allclose(values[5:], 1e-11 / 0.01 * np.arange(1, 12), rtol=0.05)
 
 
 def test_a_few_traps_need_no_other_start():

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 import reference
-from eigenfold_core.grouping import hash_rows, order_of, ranges_of, squares_between
+from eigenfold_core.grouping import hash_rows, nearest_centre, order_of, ranges_of, squares_between
 from eigenfold_core.kernels import codes, edges, product, prolongator
 from eigenfold_core.kernels.candidates import list_second_neighbors, list_shortlists
 from eigenfold_core.kernels.compile import read_only
@@ -37,10 +37,19 @@ def assert_nearest(lists, distances, first=0):
     np.testing.assert_allclose(squares_in(lists), np.take_along_axis(distances, expected, 1) ** 2, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("queries", "targets", "features"), [(1, 1, 1), (9, 33, 7), (64, 31, 130)])
+@pytest.mark.parametrize(
+    ("queries", "targets", "features"), [(1, 1, 1), (9, 33, 7), (64, 31, 130), (9, 1100, 20)]
+)
 def test_the_register_product_gives_squared_distances(queries, targets, features):
     left, right = reference.noise(queries, features) + 100, reference.noise(targets, features, seed=1) + 100
     np.testing.assert_allclose(squares_between(left, right), cdist(left, right, "sqeuclidean"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 17, 700])
+def test_the_nearest_centre_is_exact_even_for_a_row_that_is_one(count):
+    rows = reference.noise(2000, 24)
+    centres = rows[:count] + np.float32(0.01) * (np.arange(count) % 2).astype(np.float32)[:, None]
+    np.testing.assert_array_equal(nearest_centre(rows, centres), cdist(rows, centres).argmin(axis=1))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock"])

@@ -180,6 +180,21 @@ def test_tight_groups_across_cells_are_found_in_few_passes(monkeypatch):
     assert model.report.passes < eigenfold.fit(rows, workers=3).report.passes
 
 
+def test_a_widespread_vector_is_found_among_more_traps_than_the_block_holds(monkeypatch):
+    rng = np.random.default_rng(0)
+    bulk = reference.noise(20_000, 10) + 3.6 * np.eye(10)[0] * rng.choice([-1, 1], (20_000, 1))
+    groups = bulk[:60, None] + rng.normal(size=(60, 1, 10)) / 2 + rng.normal(size=(60, 40, 10)) / 8
+    starts, start = [], coarse.CoarseProblem.start_beside_traps
+    monkeypatch.setattr(
+        coarse.CoarseProblem, "start_beside_traps", lambda *given: starts.append(start(*given)) or starts[0]
+    )
+    model = eigenfold.fit(np.vstack([bulk, *groups]))
+    assert starts[0] is not None
+    reference.assert_solved(model, reference.spectrum_of(model, extra=20))
+    sides = np.asarray(model.eigenvectors)[:20_000].T @ np.sign(bulk[:, 0]) / 20_000
+    assert np.linalg.norm(sides) > 0.8
+
+
 def angle_error(**settings):
     """The largest error in degrees, on a circle sampled ten times as densely on one side as on the other."""
     grid = np.linspace(0, 2 * np.pi, 20_001)

@@ -218,6 +218,14 @@ def test_the_graph_that_is_written_back_is_the_kernel_of_the_fit(k):
     np.testing.assert_allclose(data.obsp["connectivities"].toarray() + np.eye(300), kernel, atol=1e-4)
 
 
+def test_only_mutual_edges_are_written_back_from_a_fit_on_those():
+    data = anndata.AnnData(reference.s_curve(300))
+    eigenfold.fit(data, n_components=2, edges="mutual").write_back(data)
+    asks = data.obsp["distances"].toarray() > 0
+    assert (asks != asks.T).any()
+    np.testing.assert_array_equal(data.obsp["connectivities"].toarray() > 0, asks & asks.T)
+
+
 def test_other_cells_are_not_written_to():
     with pytest.raises(InputError, match="not the cells of the fit"):
         eigenfold.fit(cells(), n_components=2).write_back(cells()[::-1].copy())

@@ -23,7 +23,7 @@ from eigenfold_workers.landmarks.values import Valuation
 _SHARPNESSES = (1, 2, 4, 8, 16)
 _RIDGE = 0.2  # the pull of a landmark's own value, in rows
 _FIT_STEPS = 8
-_MOST_WEIGHTS = 3_000_000  # sampled rows times k
+MOST_WEIGHTS = 3_000_000  # sampled rows times k
 _STRIP = 1 << 19  # weights listed at once
 
 
@@ -44,7 +44,7 @@ def fit_subset(runner: Runner, valuation: Valuation, vectors: Table, eigenvalues
 
 def _sample_size(rest: int, landmarks: int, k: int, budget: Budget) -> int:
     """Some rows are always left over, to measure the error on."""
-    most = min(min(_MOST_WEIGHTS, budget.lone_task_bytes // 100) // k, int(0.8 * rest), 20 * landmarks)
+    most = min(min(MOST_WEIGHTS, budget.lone_task_bytes // 100) // k, int(0.8 * rest), 20 * landmarks)
     return most if most >= landmarks else min(most, max(rest // 16, 4096))
 
 

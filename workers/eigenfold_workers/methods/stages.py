@@ -23,6 +23,7 @@ from eigenfold_workers.graph.previous import GRAPH, PreviousGraph
 from eigenfold_workers.graph.probing import GUESTS_PER_NODE
 from eigenfold_workers.graph.walk import Walk, build_walk
 from eigenfold_workers.landmarks.choice import CODES_SHARE, MODEL_BYTES, Chosen, landmark_bytes
+from eigenfold_workers.landmarks.subset import MOST_WEIGHTS
 from eigenfold_workers.methods.base import ALL_IDENTICAL, SPARE, Job, Needs
 from eigenfold_workers.preparing import SPACE, choose_preparation
 from eigenfold_workers.solve.rounds import block_width
@@ -48,7 +49,7 @@ def graph_needs(n_rows: int, n_features: int, settings: ModelSettings, solving: 
     model = n_rows * each if settings.landmarks == "all" else min(n_rows * each, MODEL_BYTES)
     subset = 0 if settings.landmarks == "all" or model < MODEL_BYTES else model // each
     subset = min(settings.landmarks, n_rows) if isinstance(settings.landmarks, int) else subset
-    equations = min(n_rows, 20 * subset, 200_000) * (18 * k + 4 * raw)
+    equations = min(n_rows, 20 * subset, MOST_WEIGHTS // k) * (18 * k + 4 * raw)
     largest_region = min(n_rows, 4 * n_rows // region_count(n_rows, n_features))
     return Needs(
         least_task=largest_region * row_cost(n_rows, n_features, settings),
