@@ -176,8 +176,38 @@ def test_tight_groups_across_cells_are_found_in_few_passes(monkeypatch):
     rows = np.vstack([reference.noise(20_000, 10), *(rings + 0.15 * rng.normal(size=rings.shape))])
     model = eigenfold.fit(rows, workers=3)
     reference.assert_solved(model, reference.spectrum_of(model, extra=20))
-    monkeypatch.setattr("eigenfold_workers.solve.aggregation._TRAPS_FROM", 10**9)
+    monkeypatch.setattr("eigenfold_workers.solve.aggregation.find_traps", lambda *_: (None, 0))
     assert model.report.passes < eigenfold.fit(rows, workers=3).report.passes
+
+
+def clusters_with_tight_groups(seed):
+    """The rows, and a number of components."""
+    rng = np.random.default_rng(seed)
+    features, n, clusters = (
+        rng.choice([2, 3, 5, 8, 12]),
+        rng.choice([3000, 12_000, 20_000]),
+        rng.choice([1, 6, 24]),
+    )
+    count, apart, n_components = (
+        n // rng.choice([60, 160, 500]),
+        rng.uniform(1.6, 2.6),
+        rng.choice([4, 16, 16, 30]),
+    )
+    bulk = rng.normal(size=(n, features))
+    bulk += apart * rng.normal(size=(clusters, features))[rng.integers(clusters, size=n)]
+    centres = bulk[:count, None] + rng.normal(size=(count, 1, features)) / 2
+    offsets = rng.normal(size=(count, rng.choice([25, 60, 120]), features)) / rng.uniform(4, 9, (count, 1, 1))
+    return np.vstack([bulk, *(centres + offsets)]), int(n_components)
+
+
+@pytest.mark.parametrize(
+    "seed", [3, 26, 170], ids=["few-rows", "cells-that-are-seldom-left", "shallow-traps-behind-tight-edges"]
+)
+def test_no_tight_group_is_missed(seed):
+    rows, n_components = clusters_with_tight_groups(seed)
+    model = eigenfold.fit(rows, n_components=n_components, workers=1)
+    reference.assert_solved(model, reference.spectrum_of(model, extra=14))
+    assert model.report.passes < 70
 
 
 def test_a_widespread_vector_is_found_among_more_traps_than_the_block_holds(monkeypatch):

@@ -24,7 +24,7 @@ from eigenfold_workers.solve.traps import TRAP, find_traps
 
 _STRONG = 0.05  # a kernel value that holds an aggregate together
 _ENTRIES, _ROUGH_ENTRIES = 6, 3  # of the prolongator, in each row
-_TRAPS_FROM = 20_000  # nodes; for fewer, passes are too cheap to save
+_TRAP_CELLS = 4  # a larger group is well enough held by its cells
 _SLOTS = 1280  # aggregates in one dense piece of the Galerkin product
 _DENSE_FROM = 0.3  # the leak at which the coarse problem fills in, and must be kept small
 
@@ -51,20 +51,21 @@ class CoarseLevel(BaseModel):
 
 
 def build_coarse_level(
-    runner: Runner, nodes: Nodes, walk: Walk, is_rough: bool, top: float | None
+    runner: Runner, nodes: Nodes, walk: Walk, width: int, is_rough: bool, top: float | None
 ) -> CoarseLevel:
-    """A rough level is smoothed once only. `top` is estimated unless it is given."""
+    """For `width` vectors. A rough level is smoothed once only. `top` is estimated unless it is given."""
     operator, blocks = Operator(walk.table, walk.total_mass), walk.table.blocks
     most = min(max(len(nodes) // 1000, 256), 2048)
     if walk.leak < _DENSE_FROM:
         most = 65_536 if walk.leak < _DENSE_FROM / 2 else 8192
     degree = min(max(round(0.4 / max(walk.leak, 1e-3)), 2), 24)  # 1 / leak is about a cell's width in steps
     degree, entries = (1, _ROUGH_ENTRIES) if is_rough else (degree, _ENTRIES)
-    together = math.ceil(len(nodes.cells().centres) / most)
+    n_cells, top = len(nodes.cells().centres), top or estimate_top(runner, operator, nodes.table)
+    # Where the walk seldom leaves any cell, a group must be tighter to stand out.
+    together, strictness = math.ceil(n_cells / most), min(walk.leak / _DENSE_FROM, 1)
+    largest = len(nodes) / n_cells * max(together, strictness * _TRAP_CELLS)
+    traps, n_traps = find_traps(runner, operator, nodes.table, top, strictness * TRAP, int(largest), width)
     seeds, current = walk.table.like("seeds"), walk.table.like("prolongator")
-    traps, n_traps, top = None, 0, top or estimate_top(runner, operator, nodes.table)
-    if walk.leak >= _DENSE_FROM and len(nodes) >= _TRAPS_FROM:
-        traps, n_traps = find_traps(runner, operator, nodes.table, top, largest=max(len(nodes) // most, 1024))
     counts = runner.map(
         _aggregate, blocks, nodes=nodes, operator=operator, together=together, traps=traps, seeds=seeds
     )

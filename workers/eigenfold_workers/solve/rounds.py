@@ -95,9 +95,9 @@ def solve(
         )
 
     is_rough, top = (guess.needs_only_filtering, guess.top) if guess else (False, None)
-    level = journal.recall("coarse", CoarseLevel, walk)
-    level = level or build_coarse_level(runner, nodes, walk, is_rough, top)
-    journal.record("coarse", walk, level)
+    level = journal.recall("coarse", CoarseLevel, [walk, width])
+    level = level or build_coarse_level(runner, nodes, walk, width, is_rough, top)
+    journal.record("coarse", [walk, width], level)
     coarse = CoarseProblem(*level.matrices(), size, width, settings.seed)
     space = Subspace(operator, level, nodes.table, width, _precision(coarse.start.values))
     tolerances = settings.tolerance * np.where(np.arange(count) < settings.n_components, 1, _SPARE_SLACK)

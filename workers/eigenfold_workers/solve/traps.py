@@ -5,11 +5,12 @@ and the filter alone would need hundreds of passes to find it. So traps are soug
 as components under tight edges. The least node number spreads through each for a few rounds, which is
 enough for a small one; what it fails to unite has too much outflow to count.
 
-One tight edge to the rest hides a trap from that. So where there are deep ones, random vectors are smoothed
+One tight edge to the rest hides a trap from that. So where there are any, random vectors are smoothed
 too: they fade elsewhere but level out on a trap, and an edge counts as tight if they agree at its ends.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,27 +25,39 @@ from eigenfold_workers.solve.chebyshev import filtered, lowest_damped
 from eigenfold_workers.solve.operator import Operator
 
 TRAP = 0.03  # the chance of leaving in one step, below which a group is a trap
-_DEEP = 0.003
+_DEEP = 0.1  # of that chance
 _TIGHT = (0.35, 0.25)  # kernel values: the first breaks a few traps up, and the second misses many
 _ALIKE = 0.9
-_SMOOTHING, _SMOOTHINGS = 16, 2  # the filter's degree, and how often it runs
+_LIGHT, _HEAVY = 6, 16  # degrees of the smoothing: shallow traps fade under the second, with all else
+_SMOOTHINGS = 2
 _ROUNDS = 4
 _KEPT = (512, 1536)  # the fewest and the most traps that one search may keep
 _NODES_EACH, _BYTES_EACH = 4096, 700_000  # for a trap; the coarse problem's factors take the memory
 _SIZES = 1 << 31  # a trap is known by its label times this, plus its size
 
 
+class _Rule(NamedTuple):
+    chance: float
+    largest: int
+    most: int
+
+
 def find_traps(
-    runner: Runner, operator: Operator, nodes: Table, top: float, largest: int
+    runner: Runner, operator: Operator, nodes: Table, top: float, chance: float, largest: int, wanted: int
 ) -> tuple[Table | None, int]:
-    """Each node's `trap`, from 0 or else -1, and their number. None has over `largest` nodes."""
+    """Each node's `trap`, from 0 or else -1, and their number.
+
+    The walk leaves each with less than this `chance`, and none has over `largest` nodes. `wanted` is the
+    number of eigenvectors.
+    """
     table, known = None, np.empty(0, np.int64)
     most = int(np.clip(min(nodes.size // _NODES_EACH, runner.budget.lone_task_bytes // _BYTES_EACH), *_KEPT))
+    rule = _Rule(chance, largest, most)
 
-    def add(strengths: Table, tight: float) -> float:
-        """Returns the least chance of leaving. A trap that has grown counts again, for its fringe."""
+    def add(strengths: Table, tight: float) -> int:
+        """Returns how many are deep. A trap that has grown counts again, for its fringe."""
         nonlocal table, known
-        labels, found, chances = _traps_under(runner, operator, strengths, tight, largest, most)
+        labels, found, chances = _traps_under(runner, operator, strengths, tight, rule)
         if len(grown := np.setdiff1d(found, known)):
             earlier, table, names = table, labels.like("traps"), grown // _SIZES
             runner.map(
@@ -54,26 +67,24 @@ def find_traps(
             if earlier:
                 earlier.drop()
         labels.drop()
-        return float(chances.min(initial=1))
+        return int(np.sum(chances < _DEEP * chance))
 
-    deepest = add(operator.table, _TIGHT[0])
-    if deepest < TRAP:  # most data has none
-        deepest = min(deepest, add(operator.table, _TIGHT[1]))
-    if deepest < _DEEP:
-        agreement = _agreement(runner, operator, nodes, top)
-        add(agreement, _ALIKE)
-        agreement.drop()
+    deep = add(operator.table, _TIGHT[0])
+    if len(known):  # most data has none
+        deep = max(deep, add(operator.table, _TIGHT[1]))
+        for degree in [_LIGHT] * (deep < wanted) + [_HEAVY] * (deep > 0):
+            agreement = _agreement(runner, operator, nodes, top, degree)
+            add(agreement, _ALIKE)
+            agreement.drop()
     return table, len(known)
 
 
-def _agreement(runner: Runner, operator: Operator, nodes: Table, top: float) -> Table:
+def _agreement(runner: Runner, operator: Operator, nodes: Table, top: float, degree: int) -> Table:
     """The column `kernel`: how alike smoothed random vectors are at the ends of each edge."""
     vectors, out = nodes.like("x"), nodes.like("agreement")
     runner.map(_draw_noise, nodes.blocks, operator=operator, nodes=nodes, out=vectors)
     for _ in range(_SMOOTHINGS):
-        vectors = filtered(
-            runner, operator, vectors, _SMOOTHING, lowest_damped(_SMOOTHING, top), top, durable=False
-        )
+        vectors = filtered(runner, operator, vectors, degree, lowest_damped(degree, top), top, durable=False)
     runner.map(_compare_ends, nodes.blocks, operator=operator, vectors=vectors, out=out)
     vectors.drop()
     return out
@@ -108,9 +119,9 @@ def _mark(
 
 
 def _traps_under(
-    runner: Runner, operator: Operator, strengths: Table, tight: float, largest: int, most: int
+    runner: Runner, operator: Operator, strengths: Table, tight: float, rule: _Rule
 ) -> tuple[Table, np.ndarray, np.ndarray]:
-    """Each node's `label`, and the `most` deepest traps with their chances of leaving."""
+    """Each node's `label`, and the deepest traps with their chances of leaving."""
     blocks = operator.table.blocks
     parts = labels = operator.table.like("parts")
     runner.map(_split, blocks, operator=operator, strengths=strengths, tight=tight, out=parts)
@@ -123,10 +134,10 @@ def _traps_under(
         parts.drop()
     mail = labels.like("flows")
     posted = runner.map(_post_flows, blocks, operator=operator, labels=labels, mail=mail)
-    found = runner.map(_deepest, inboxes(mail, posted), largest=largest, most=most)
+    found = runner.map(_deepest, inboxes(mail, posted), rule=rule)
     mail.drop()
     names, chances = map(np.concatenate, zip(*found, strict=True))
-    best = np.argsort(chances, kind="stable")[:most]
+    best = np.argsort(chances, kind="stable")[: rule.most]
     return labels, names[best], chances[best]
 
 
@@ -158,11 +169,11 @@ def _post_flows(block: int, operator: Operator, labels: Table, mail: Table) -> n
     return np.searchsorted(own[firsts], labels.starts)
 
 
-def _deepest(arrived: Inbox, largest: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+def _deepest(arrived: Inbox, rule: _Rule) -> tuple[np.ndarray, np.ndarray]:
     labels = arrived.collect("label")
     firsts, ranks = distinct(labels)
     sizes, masses, outflows = (np.bincount(ranks, column) for column in arrived.collect("totals").T)
-    traps = np.flatnonzero((sizes <= largest) & (outflows < TRAP * masses))
+    traps = np.flatnonzero((sizes <= rule.largest) & (outflows < rule.chance * masses))
     chances = outflows[traps] / masses[traps]
-    best = np.argsort(chances, kind="stable")[:most]
+    best = np.argsort(chances, kind="stable")[: rule.most]
     return labels[firsts[traps[best]]] * _SIZES + sizes[traps[best]].astype(np.int64), chances[best]
