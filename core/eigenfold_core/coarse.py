@@ -75,7 +75,7 @@ class CoarseProblem:
         The coarse level holds a trap's vector almost exactly, but overstates a widespread one's energy.
         Only filtering shows what that is worth, and a vector outside the block is never filtered.
         """
-        start, width = self.start, len(self.start.values)
+        start, width = self.start, self._width
         on_traps = np.flatnonzero(self._mass.diagonal()[:n_traps] @ start.coefficients[:n_traps] ** 2 > 0.3)
         # Where the block reaches as high as a filter damps, the start's noise brings a missing vector out.
         if start.values[-1] >= self.typical_energy / 10 or len(on_traps) <= width // 8:

@@ -16,6 +16,7 @@ from eigenfold_core.coarse import Projections
 CLUSTER = 0.05  # vectors whose 1 - λ are within this share of each other may mix
 _SMALLEST_VALUE = 1e-12
 _ROUNDING = 1e-10  # of a Ritz value, relative to the block's largest
+_ROUGH = 4  # the last values of a block, which lie too high to show where the rest begins
 _UNKNOWN = 1e6
 _FINISHED = 0.7  # of a vector's tolerance
 _UNCHANGED = 0.05  # the share of a corrected vector that is new
@@ -44,7 +45,7 @@ def estimate(
         return Estimate(unknown, unknown, np.ones(count), 1, 1)
     wanted = slice(1, count + 1)
     theta = np.maximum(values[wanted], _SMALLEST_VALUE)
-    above = max(corrected[min(len(values), len(corrected)) - 3], _SMALLEST_VALUE)  # the last are rough
+    above = max(corrected[min(len(values), len(corrected)) - _ROUGH - 1], _SMALLEST_VALUE)
     gaps = np.maximum(above - theta, CLUSTER * theta)
     squares = np.maximum(np.diag(ritz.squares)[wanted] - values[wanted] ** 2, 0)
     resolution = max(resolution, above)
