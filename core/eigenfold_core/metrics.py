@@ -17,6 +17,7 @@ from eigenfold_core.kernels.distances import EUCLIDEAN, HAMMING, JACCARD, MANHAT
 from eigenfold_core.settings import Metric
 
 UNIT_LENGTH = ("cosine", "correlation", "jaccard")
+ENCODED = ("correlation", "periodic", "jaccard", "hamming")
 _FORMS = {"manhattan": MANHATTAN, "hamming": HAMMING, "jaccard": JACCARD}
 
 
@@ -27,7 +28,7 @@ def form_of(metric: Metric) -> int:
 
 def encode(rows: np.ndarray, metric: Metric) -> np.ndarray:
     """All of the encoding but the unit length. A row with NaN or an infinity keeps one."""
-    if metric not in ("correlation", "periodic", "jaccard", "hamming"):
+    if metric not in ENCODED:
         return rows
     rows = rows.astype(np.float64)
     with np.errstate(invalid="ignore"):

@@ -10,7 +10,7 @@ import numpy as np
 from eigenfold_core.errors import InputError
 from eigenfold_core.kernels import rows as kernels
 from eigenfold_core.kernels.compile import read_only
-from eigenfold_core.metrics import UNIT_LENGTH, encode
+from eigenfold_core.metrics import ENCODED, UNIT_LENGTH, encode
 from eigenfold_core.result import Matrix, RowStatus, dense, is_sparse
 from eigenfold_core.settings import Metric
 
@@ -22,7 +22,7 @@ _STRIP = 1 << 16  # values turned into float64 at once, which stay in the cache
 
 def as_floats(rows: Matrix) -> Matrix:
     """Contiguous float32, or float64 for types whose digits float32 could lose."""
-    dtype = np.float32 if rows.dtype is _FLOAT32 or np.can_cast(rows.dtype, np.float32) else np.float64
+    dtype = np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64
     return rows.astype(dtype, copy=False) if is_sparse(rows) else read_only(np.ascontiguousarray(rows, dtype))
 
 
@@ -130,7 +130,10 @@ class Preparation:
         return encode(rows, self.metric)
 
     def _dense(self, rows: Matrix) -> tuple[np.ndarray, np.ndarray]:
-        encoded = as_floats(self._encoded(rows))
+        # Most queries need no conversion, and every call spared shortens the answer to a single point.
+        is_plain = type(rows) is np.ndarray and rows.dtype is _FLOAT32 and rows.flags.c_contiguous
+        is_ready = is_plain and self.standard is None and self.metric not in ENCODED
+        encoded = read_only(rows) if is_ready else as_floats(self._encoded(rows))
         prepared, status = np.empty(encoded.shape, np.float32), np.empty(len(encoded), np.uint8)
         kernels.prepare(encoded, self.metric in UNIT_LENGTH, self.shift, self.scale, prepared, status)
         return prepared, status

@@ -39,7 +39,7 @@ class TokenCheck(grpc.ServerInterceptor):
         if call.method.startswith("/grpc.health.v1.Health/") or self._accepts(call.invocation_metadata):
             return continuation(call)
         if (method := call.method.rpartition("/")[2]) in METHODS:
-            self._counters.count_request(method, grpc.StatusCode.UNAUTHENTICATED, 0)
+            self._counters.count_request(method, 0, failure=grpc.StatusCode.UNAUTHENTICATED)
         return grpc.stream_stream_rpc_method_handler(_turn_away)
 
     def _accepts(self, metadata: Any) -> bool:

@@ -28,17 +28,20 @@ Handler = Callable[["Embedder", Any, ServicerContext], Any]
 
 
 def _answering(handler: Handler) -> Handler:
-    """Count the call, and turn whatever it raises into a status."""
+    """Count the call, and turn whatever it raises into a status.
+
+    The handler returns its response, and the number of rows that it projected if it did.
+    """
     method = handler.__name__
 
     @wraps(handler)
     def answer(self: "Embedder", request: Any, context: ServicerContext) -> Any:
         started = perf_counter()
         try:
-            response = handler(self, request, context)
+            response, rows = handler(self, request, context)
         except Exception as error:
             self._fail(context, method, error, started)
-        self._counters.count_request(method, StatusCode.OK, perf_counter() - started)
+        self._counters.count_request(method, perf_counter() - started, rows)
         return response
 
     return answer
@@ -56,32 +59,31 @@ class Embedder(EmbedderServicer):
             stream.stop_reading()
 
     @_answering
-    def Project(self, request: pb.ProjectRequest, context: ServicerContext) -> pb.ProjectResponse:
+    def Project(self, request: pb.ProjectRequest, context: ServicerContext) -> tuple[pb.ProjectResponse, int]:
         model = self._engine.model(request.version, context)
         projector = model.projector.asked(t=request.t) if request.HasField("t") else model.projector
         result = projector.project(np.asarray(request.point, np.float32))
         status, novelty = result.status.item(), result.novelty.item()
-        self._counters.count_rows(1, novel=novelty > 1, invalid=status != 0)
+        self._counters.count_rows(1, novelty > 1, status != 0)
         if status:
             raise InputError(_BAD_POINT[status])
-        self._counters.count_size("Project", 1)
-        return pb.ProjectResponse(
+        response = pb.ProjectResponse(
             coordinates=result.coordinates.tolist()[0],
             novelty=novelty,
             is_novel=novelty > 1,
             version=model.name,
             cluster=None if result.clusters is None else result.clusters.item(),
         )
+        return response, 1
 
     @_answering
     def ProjectBatch(
         self, request: pb.ProjectBatchRequest, context: ServicerContext
-    ) -> pb.ProjectBatchResponse:
+    ) -> tuple[pb.ProjectBatchResponse, int]:
         projector, rows = self._engine.asked(request, context)
         with self._engine.place_in_queue() if len(rows) > INLINE_ROWS else nullcontext():
             result = self._engine.project(rows, projector, context)
-        self._counters.count_size("ProjectBatch", len(rows))
-        return pb.ProjectBatchResponse(projection=wire.pack_projection(result))
+        return pb.ProjectBatchResponse(projection=wire.pack_projection(result)), len(rows)
 
     def ProjectStream(
         self, requests: Iterator[pb.ProjectStreamRequest], context: ServicerContext
@@ -104,15 +106,19 @@ class Embedder(EmbedderServicer):
             self._streams.remove(stream)
 
     @_answering
-    def Reconstruct(self, request: pb.ReconstructRequest, context: ServicerContext) -> pb.ReconstructResponse:
+    def Reconstruct(
+        self, request: pb.ReconstructRequest, context: ServicerContext
+    ) -> tuple[pb.ReconstructResponse, None]:
         rows, version = self._engine.reconstruct(request, context)
-        return pb.ReconstructResponse(rows=wire.pack_rows(rows), version=version)
+        return pb.ReconstructResponse(rows=wire.pack_rows(rows), version=version), None
 
     @_answering
-    def GetModel(self, request: pb.GetModelRequest, context: ServicerContext) -> pb.GetModelResponse:
+    def GetModel(
+        self, request: pb.GetModelRequest, context: ServicerContext
+    ) -> tuple[pb.GetModelResponse, None]:
         model, current = self._engine.model(request.version, context), self._engine.model("")
         manifest, projector, settings = model.manifest, model.projector, self._engine.settings
-        return pb.GetModelResponse(
+        response = pb.GetModelResponse(
             version=manifest.version,
             created=manifest.created.isoformat(),
             method=manifest.settings.method,
@@ -129,6 +135,7 @@ class Embedder(EmbedderServicer):
             feature_names=projector.feature_names,
             n_clusters=manifest.settings.clusters,
         )
+        return response, None
 
     def _fail(self, context: ServicerContext, method: str, error: Exception, started: float) -> NoReturn:
         if isinstance(error, CancelledError):
@@ -138,5 +145,5 @@ class Embedder(EmbedderServicer):
         elif isinstance(error, PastLimitError):
             context.set_trailing_metadata((("grpc-retry-pushback-ms", "-1"),))  # which means "do not retry"
         code, cause = status_of(error, method)
-        self._counters.count_request(method, code, perf_counter() - started)
+        self._counters.count_request(method, perf_counter() - started, failure=code)
         context.abort(code, cause)

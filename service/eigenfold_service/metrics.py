@@ -23,6 +23,7 @@ from eigenfold_service.errors import ServiceError
 
 METHODS = {"Project": 0, "ProjectBatch": 1, "ProjectStream": 2, "GetModel": 3, "Reconstruct": 4}
 _CODES = {code: index for index, code in enumerate(StatusCode)}
+_OK = _CODES[StatusCode.OK]
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _ROWS = (1, 4, 16, 64, 256, 1024, 4096, 16384)
 _counting = threading.Lock()
@@ -52,18 +53,17 @@ class Counters(ctypes.Structure):
         ("version", c_char * 64),
     )
 
-    def count_request(self, method: str, code: StatusCode, seconds: float) -> None:
-        codes, histogram, counts, _, _ = self._of_method[method]
+    def count_request(
+        self, method: str, seconds: float, rows: int | None = None, failure: StatusCode | None = None
+    ) -> None:
+        codes, times, time_counts, sizes, size_counts = self._of_method[method]
         with _counting:
-            codes[_CODES[code]] += 1
-            counts[bisect_left(_SECONDS, seconds)] += 1
-            histogram.total += seconds
-
-    def count_size(self, method: str, rows: int) -> None:
-        _, _, _, histogram, counts = self._of_method[method]
-        with _counting:
-            counts[bisect_left(_ROWS, rows)] += 1
-            histogram.total += rows
+            codes[_OK if failure is None else _CODES[failure]] += 1
+            time_counts[bisect_left(_SECONDS, seconds)] += 1
+            times.total += seconds
+            if rows is not None:
+                size_counts[bisect_left(_ROWS, rows)] += 1
+                sizes.total += rows
 
     @cached_property
     def _of_method(self) -> dict[str, tuple[Any, ...]]:

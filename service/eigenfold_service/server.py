@@ -107,6 +107,7 @@ def _bound_server(settings: ServerSettings, counters: Counters) -> grpc.Server:
         # A flood can outrun even Python's refusals. gRPC's core then sheds it, always with CANCELLED.
         "grpc.server.max_pending_requests": settings.max_calls,
         "grpc.server.max_pending_requests_hard_limit": settings.max_calls,
+        "grpc.enable_channelz": 0,  # nothing reads its records of each call
         # Find the peers that vanished, whose streams would otherwise stay open.
         "grpc.keepalive_time_ms": 60_000,
     }

@@ -88,7 +88,7 @@ class Stream:
             return _Accepted(message.id, read_at, *self._engine.asked(message))
         except Exception as error:
             code, cause = status_of(error, _METHOD)
-            self._engine.counters.count_request(_METHOD, code, perf_counter() - read_at)
+            self._engine.counters.count_request(_METHOD, perf_counter() - read_at, failure=code)
             return pb.ProjectStreamResponse(
                 id=message.id, refusal=pb.Refusal(code=code.value[0], message=cause)
             )
@@ -101,8 +101,7 @@ class Stream:
         stop = 0
         for request in requests:
             start, stop = stop, stop + len(request.rows)
-            counters.count_size(_METHOD, stop - start)
-            counters.count_request(_METHOD, grpc.StatusCode.OK, perf_counter() - request.read_at)
+            counters.count_request(_METHOD, perf_counter() - request.read_at, stop - start)
             yield pb.ProjectStreamResponse(
                 id=request.id, projection=wire.pack_projection(result, slice(start, stop))
             )

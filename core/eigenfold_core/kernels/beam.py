@@ -148,8 +148,9 @@ def _keep_possible(landmarks: Landmarks, search: Search, count: int) -> int:
     return kept
 
 
-@helper
-def _weigh(queries: np.ndarray, i: int, landmarks: Landmarks, search: Search) -> float:
+@called_helper
+def weigh_query(queries: np.ndarray, i: int, landmarks: Landmarks, search: Search) -> float:
+    """Fill the search's weights, and return `own` as `_measure` takes it."""
     codes, grid = landmarks.coded_rows, landmarks.code_grid
     return weigh(queries[i], codes, grid, search.unit, search.weights) if search.unit else np.nan
 
@@ -183,10 +184,15 @@ def _offer_centres(
 
 @helper
 def find_cells(
-    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, regions: np.ndarray, cells: np.ndarray
+    queries: np.ndarray,
+    i: int,
+    landmarks: Landmarks,
+    search: Search,
+    own: float,
+    regions: np.ndarray,
+    cells: np.ndarray,
 ) -> None:
     """Fill `cells` with the nearest cells of the nearest regions."""
-    own = _weigh(queries, i, landmarks, search)
     while True:
         _clear(regions)
         _clear(cells)
@@ -271,10 +277,15 @@ def _walk(
 
 @helper
 def search_graph(
-    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, cells: np.ndarray, skipped: int
+    queries: np.ndarray,
+    i: int,
+    landmarks: Landmarks,
+    search: Search,
+    own: float,
+    cells: np.ndarray,
+    skipped: int,
 ) -> int:
     """Fill the beam with near landmarks, and `met` with those that may get a weight. Returns their number."""
-    own = _weigh(queries, i, landmarks, search)
     while True:
         if skipped >= 0:
             _mark(search.marks[0], np.uint64(skipped))

@@ -19,6 +19,7 @@ from eigenfold_core.kernels.beam import (
     remoteness_of,
     search_all,
     search_graph,
+    weigh_query,
 )
 from eigenfold_core.kernels.compile import helper, kernel
 from eigenfold_core.kernels.lists import EMPTY, node_of, square_of
@@ -82,14 +83,16 @@ def extend(
     search = of_all = Search(*rule, beam, room[0], room[1], marks, weights)
     regions, cells = np.empty(REGIONS_ENTERED, np.uint64), np.empty((len(queries), CELLS_ENTERED), np.uint64)
     # Queries take their turns in cell order, so that each finds in the cache what the last one read.
-    homes = np.zeros(len(queries), np.int64)
+    homes, own = np.zeros(len(queries), np.int64), np.nan
     for i in range(len(queries) if width else 0):
-        find_cells(queries, i, landmarks, search, regions, cells[i])
+        own = weigh_query(queries, i, landmarks, search)
+        find_cells(queries, i, landmarks, search, own, regions, cells[i])
         homes[i] = node_of(cells[i, 0])
-    for i in np.argsort(homes):
+    for i in np.argsort(homes) if len(queries) > 1 else np.arange(len(queries)):
         skipped = left_out[i] if len(left_out) else -1
         if width:
-            met, count = search.met, search_graph(queries, i, landmarks, search, cells[i], skipped)
+            own = weigh_query(queries, i, landmarks, search) if len(queries) > 1 else own
+            met, count = search.met, search_graph(queries, i, landmarks, search, own, cells[i], skipped)
         if width == 0 or beam[k] == EMPTY:
             if len(of_all.met) <= n:
                 room = np.empty((2, n + 1), np.uint64)

@@ -35,6 +35,8 @@ class Projector(ABC, Generic[RecordType]):
         self.prepare = Preparation.stored(arrays, metric)
         self.n_features, self.n_components = self.prepare.n_features, len(arrays["offset"])
         self.feature_names = names_in(arrays)
+        self.coverage = 1.0  # the share of the fit's features that queries have
+        self._width = self.n_features  # of queries
         self._arrangement: Arrangement | None = None
         self._retiming: np.ndarray | None = None
         self._made_once: dict[str, Any] = {}
@@ -43,11 +45,6 @@ class Projector(ABC, Generic[RecordType]):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
 
-    @property
-    def coverage(self) -> float:
-        """The share of the fit's features that queries have."""
-        return self._arrangement.coverage if self._arrangement else 1.0
-
     def asked(self, names: Sequence[str] | None = None, t: float | None = None) -> Self:
         """This projector for columns of the given names, and for another diffusion time."""
         is_renamed = bool(names and self.feature_names and list(names) != self.feature_names)
@@ -55,22 +52,24 @@ class Projector(ABC, Generic[RecordType]):
             return self
         changed = copy.copy(self)
         if is_renamed and names and self.feature_names:
-            changed._arrangement = Arrangement.between(names, self.feature_names, self.arrays["typical"])
+            found = Arrangement.between(names, self.feature_names, self.arrays["typical"])
+            changed._arrangement, changed._width, changed.coverage = found, found.width, found.coverage
         if t is not None:
             changed._retiming = self._factors_to_time(t)
         return changed
 
     def check_width(self, width: int) -> None:
-        check_width(width, self._arrangement.width if self._arrangement else self.n_features)
+        check_width(width, self._width)
 
     def project(self, points: Any) -> Projection:
         """Coordinates for a matrix of rows or one point. A row's answer does not depend on the others."""
         rows = as_rows(points)
-        self.check_width(rows.shape[1])
-        step = min(max(1, _STEP_VALUES // rows.shape[1]), _STEP_ROWS)
-        if rows.shape[0] <= step:
+        count, width = rows.shape
+        check_width(width, self._width)
+        if count <= 1:
             return self._project(rows)
-        return joined([self._project(rows[start : start + step]) for start in range(0, rows.shape[0], step)])
+        step = min(max(1, _STEP_VALUES // width), _STEP_ROWS)
+        return joined([self._project(rows[start : start + step]) for start in range(0, count, step)])
 
     def jacobian(self, points: Any) -> np.ndarray:
         """(rows, n_components, features): how each coordinate changes with each of the fit's features."""
