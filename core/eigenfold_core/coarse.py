@@ -80,7 +80,10 @@ class CoarseProblem:
         # Where the block reaches as high as a filter damps, the start's noise brings a missing vector out.
         if start.values[-1] >= self.typical_energy / 10 or len(on_traps) <= width // 8:
             return None
-        others = self._lowest((np.arange(self.size) >= n_traps) & (self._energies > self.typical_energy / 8))
+        is_ordinary = (np.arange(self.size) >= n_traps) & (self._energies > self.typical_energy / 8)
+        if not is_ordinary.any():
+            return None
+        others = self._lowest(is_ordinary)
         may_be_lower = int(np.sum(others.values < _MOST_OVERSTATED * start.values[-1]))
         on_traps = on_traps[: width - max(may_be_lower, width // 4 + 1)]
         return others.only(slice(width - len(on_traps))).beside(start.only(on_traps))

@@ -1,8 +1,9 @@
 """The frozen map from users' rows to the float32 rows that every later stage sees."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ _STRIP = 1 << 16  # values turned into float64 at once, which stay in the cache
 
 def as_floats(rows: Matrix) -> Matrix:
     """Contiguous float32, or float64 for types whose digits float32 could lose."""
-    dtype = np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64
+    dtype = np.float32 if rows.dtype is _FLOAT32 or np.can_cast(rows.dtype, np.float32) else np.float64
     return rows.astype(dtype, copy=False) if is_sparse(rows) else read_only(np.ascontiguousarray(rows, dtype))
 
 
@@ -79,6 +80,16 @@ class Preparation:
         """Of prepared rows."""
         return len(self.shift) if self.front is None else self.front.shape[1]
 
+    @property
+    def is_one_step(self) -> bool:
+        """Whether `bound` is all of it."""
+        return self.standard is None and self.front is None and self.metric not in ENCODED
+
+    def bound(self, encoded: np.ndarray, out: np.ndarray, status: np.ndarray) -> Callable[[], None]:
+        """The step that shifts and scales, on these arrays."""
+        is_direction = self.metric in UNIT_LENGTH
+        return partial(kernels.prepare, encoded, is_direction, self.shift, self.scale, out, status)
+
     def __call__(self, rows: Matrix) -> tuple[np.ndarray, np.ndarray]:
         """The prepared rows, and a RowStatus for each."""
         if self.front is None:
@@ -130,12 +141,9 @@ class Preparation:
         return encode(rows, self.metric)
 
     def _dense(self, rows: Matrix) -> tuple[np.ndarray, np.ndarray]:
-        # Most queries need no conversion, and every call spared shortens the answer to a single point.
-        is_plain = type(rows) is np.ndarray and rows.dtype is _FLOAT32 and rows.flags.c_contiguous
-        is_ready = is_plain and self.standard is None and self.metric not in ENCODED
-        encoded = read_only(rows) if is_ready else as_floats(self._encoded(rows))
+        encoded = as_floats(self._encoded(rows))
         prepared, status = np.empty(encoded.shape, np.float32), np.empty(len(encoded), np.uint8)
-        kernels.prepare(encoded, self.metric in UNIT_LENGTH, self.shift, self.scale, prepared, status)
+        self.bound(encoded, prepared, status)()
         return prepared, status
 
     def _sparse(self, rows: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ from eigenfold_service.streaming import Stream
 from eigenfold_service.v1 import embedder_pb2 as pb
 from eigenfold_service.v1.embedder_pb2_grpc import EmbedderServicer
 
-_BAD_POINT = {
+_BAD_POINT: dict[int, str] = {
     RowStatus.NOT_FINITE: "the point holds NaN or an infinity; send finite numbers",
     RowStatus.ZERO_VECTOR: "the point is all zeros or constant, but its metric needs a direction",
 }
@@ -62,17 +62,16 @@ class Embedder(EmbedderServicer):
     def Project(self, request: pb.ProjectRequest, context: ServicerContext) -> tuple[pb.ProjectResponse, int]:
         model = self._engine.model(request.version, context)
         projector = model.projector.asked(t=request.t) if request.HasField("t") else model.projector
-        result = projector.project(np.asarray(request.point, np.float32))
-        status, novelty = result.status.item(), result.novelty.item()
+        coordinates, novelty, status, cluster = projector.project_point(np.asarray(request.point, np.float32))
         self._counters.count_rows(1, novelty > 1, status != 0)
         if status:
             raise InputError(_BAD_POINT[status])
         response = pb.ProjectResponse(
-            coordinates=result.coordinates.tolist()[0],
+            coordinates=coordinates,
             novelty=novelty,
             is_novel=novelty > 1,
             version=model.name,
-            cluster=None if result.clusters is None else result.clusters.item(),
+            cluster=cluster,
         )
         return response, 1
 

@@ -41,6 +41,10 @@ def test_a_few_traps_need_no_other_start():
     assert ring_with_traps(2).start_beside_traps(2) is None
 
 
+def test_traps_alone_need_no_other_start():
+    assert ring_with_traps(40).start_beside_traps(40 + RING) is None
+
+
 def test_a_near_copy_does_not_spoil_a_trusted_ritz_vector():
     """They differ by too little to tell apart, in a direction with far more energy than the vector."""
     basis = np.array([[1, 0, 0], [0, 1, 1], [0, 0, 1e-5]])

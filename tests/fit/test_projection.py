@@ -1,5 +1,6 @@
 """Projection agrees with the fit, and with itself."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -264,3 +265,30 @@ def test_codes_that_were_stored_without_sizes_are_ignored():
 def test_a_thin_manifold_has_no_codes():
     model = eigenfold.fit(reference.rectangle(20_000, (100, 1)) @ reference.noise(2, 64), n_components=2)
     assert model.manifest.projector.codes == CodeRecord()
+
+
+@pytest.mark.parametrize(
+    ("settings", "t"),
+    [
+        ({}, None),
+        ({}, 3),
+        ({"metric": "cosine"}, None),
+        ({"standardize": True}, None),
+        ({"clusters": 3}, None),
+    ],
+)
+def test_a_point_alone_gets_its_answer_in_a_batch_from_any_thread(settings, t):
+    rows = reference.noise(6200, 48).astype(np.float32)
+    projector = eigenfold.fit(rows[200:], n_components=3, **settings)._projector.asked(t=t)
+    rows[0], rows[1, 5] = 0, np.nan
+    batch = projector.project(rows[:200])
+    with ThreadPoolExecutor(4) as pool:
+        coordinates, novelty, status, clusters = zip(
+            *pool.map(projector.project_point, rows[:200]), strict=True
+        )
+    np.testing.assert_array_equal(coordinates, batch.coordinates)
+    np.testing.assert_array_equal(novelty, batch.novelty)
+    np.testing.assert_array_equal(status, batch.status)
+    assert list(clusters) == ([None] * 200 if batch.clusters is None else batch.clusters.tolist())
+    with pytest.raises(InputError, match="have 1 features"):
+        projector.project_point(rows[2, :1])

@@ -16,6 +16,7 @@ from eigenfold_core.result import Matrix, Projection, as_rows, check_width, join
 from eigenfold_core.settings import Metric
 
 RecordType = TypeVar("RecordType")
+Placed = tuple[list[float], float, int, int | None]  # coordinates, novelty, status and any cluster
 _STEP_VALUES = 1 << 22  # input values handled at once, which bounds the temporaries
 _STEP_ROWS = 1 << 16
 _INVERSE_NEIGHBORS = 10
@@ -71,6 +72,12 @@ class Projector(ABC, Generic[RecordType]):
         step = min(max(1, _STEP_VALUES // width), _STEP_ROWS)
         return joined([self._project(rows[start : start + step]) for start in range(0, count, step)])
 
+    def project_point(self, point: np.ndarray) -> Placed:
+        """What `project` gives for one point, as Python's own values."""
+        found = self.project(point)
+        cluster = None if found.clusters is None else found.clusters.item()
+        return found.coordinates.tolist()[0], found.novelty.item(), found.status.item(), cluster
+
     def jacobian(self, points: Any) -> np.ndarray:
         """(rows, n_components, features): how each coordinate changes with each of the fit's features."""
         rows = as_rows(points)
@@ -97,6 +104,7 @@ class Projector(ABC, Generic[RecordType]):
     def warm(self) -> None:
         """Load the compiled code that float32 queries need, so that the first one is quick."""
         self.project(np.ones((2, self.n_features), np.float32))
+        self.project_point(np.ones(self.n_features, np.float32))
 
     @abstractmethod
     def extend(self, prepared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,8 +7,11 @@ import numpy as np
 from eigenfold_core.errors import InputError
 from eigenfold_core.kernels.beam import INNER, OUTER, SCALE
 from eigenfold_core.kernels.lists import EMPTY, nodes_in
+from eigenfold_core.projectors.base import Placed
 from eigenfold_core.projectors.neighbors import NeighborProjector
+from eigenfold_core.projectors.point import BoundPoint
 
+_FLOAT32 = np.dtype(np.float32)
 _SMALLEST_DIVISOR = 1e-2
 _SMALLEST_FACTOR = 1e-200
 
@@ -35,6 +38,23 @@ class NystromProjector(NeighborProjector):
 
     def extend(self, prepared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.index.average(prepared, self.arrays["values"], factors=self.factors)[:2]
+
+    def project_point(self, point: np.ndarray) -> Placed:
+        spare, is_as_fitted = self._spare_points, self._retiming is None and self._arrangement is None
+        if spare is None or not is_as_fitted or point.shape != (self._width,) or point.dtype is not _FLOAT32:
+            return super().project_point(point)
+        try:
+            bound = spare.pop()
+        except IndexError:
+            bound = BoundPoint(self.prepare, self.index, self.arrays, self.factors)
+        placed = bound.project(point)
+        spare.append(bound)
+        return placed
+
+    @cached_property
+    def _spare_points(self) -> list[BoundPoint] | None:
+        """None where a projection takes more than their steps."""
+        return [] if self.prepare.is_one_step and "discriminants" not in self.arrays else None
 
     def landmark_coordinates(self) -> np.ndarray:
         return self.arrays["values"] * diffusion_factors(self.arrays["eigenvalues"], self.record.t)

@@ -1,7 +1,8 @@
 """The search for the landmarks around a row, which every projector of a graph method starts with."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class LandmarkIndex:
         coded = codes.unit, codes.margin, codes.coded_from
         search = record.beam, form_of(metric), record.doubtful
         weighing = record.novelty_threshold, record.n_neighbors, record.bandwidth, record.mutual
-        self._rule = *weighing, *search, *coded
+        self._rule: tuple[Any, ...] = *weighing, *search, *coded
         self._spare_marks: list[np.ndarray] = []  # clearing new ones would be a fifth of one row's search
 
     def average(
@@ -57,24 +58,47 @@ class LandmarkIndex:
         factors: np.ndarray = _NO_FACTORS,
     ) -> Averages:
         """Average `values`, one row per landmark, around each prepared row. At most k + 3 can be `listed`."""
-        count = len(prepared)
         values = np.empty((len(self.landmarks.rows), 0), np.float32) if values is None else values
-        found = Averages(
-            np.empty((count, values.shape[1])),
-            np.empty(count, np.float32),
-            np.zeros((count, recorded), np.int64) if recorded else _NO_NODES,
-            np.zeros((count, recorded)) if recorded else _NO_SHARES,
-            np.zeros((count, recorded)) if recorded else _NO_SHARES,
-            np.empty((count, listed), np.uint64) if listed else _NO_KEYS,
-        )
+        found = _unfilled(len(prepared), values.shape[1], recorded, listed)
         try:
             marks = self._spare_marks.pop()
         except IndexError:
-            marks = np.zeros((2, len(self.landmarks.rows) // 64 + 1), np.uint64)
-        prepared, values = read_only(prepared), read_only(values)
-        extend(prepared, left_out, self.landmarks, values, factors, *self._rule, marks, *found)
+            marks = self._new_marks()
+        self._step(prepared, left_out, values, factors, marks, *found)()
         self._spare_marks.append(marks)
         return found
+
+    def bound(
+        self, prepared: np.ndarray, values: np.ndarray, factors: np.ndarray
+    ) -> tuple[Callable[[], None], Averages]:
+        """`average` as a step that may be repeated, and the arrays that it fills."""
+        found = _unfilled(len(prepared), values.shape[1], 0, 0)
+        return self._step(prepared, _NONE_LEFT_OUT, values, factors, self._new_marks(), *found), found
+
+    def _step(
+        self,
+        rows: np.ndarray,
+        left_out: np.ndarray,
+        values: np.ndarray,
+        factors: np.ndarray,
+        *out: np.ndarray,
+    ) -> Callable[[], None]:
+        given: tuple[Any, ...] = read_only(rows), left_out, self.landmarks, read_only(values), factors
+        return partial(extend, *given, *self._rule, *out)
+
+    def _new_marks(self) -> np.ndarray:
+        return np.zeros((2, len(self.landmarks.rows) // 64 + 1), np.uint64)
+
+
+def _unfilled(count: int, columns: int, recorded: int, listed: int) -> Averages:
+    return Averages(
+        np.empty((count, columns)),
+        np.empty(count, np.float32),
+        np.zeros((count, recorded), np.int64) if recorded else _NO_NODES,
+        np.zeros((count, recorded)) if recorded else _NO_SHARES,
+        np.zeros((count, recorded)) if recorded else _NO_SHARES,
+        np.empty((count, listed), np.uint64) if listed else _NO_KEYS,
+    )
 
 
 def _coded_centres(arrays: Mapping[str, np.ndarray], unit: float) -> dict[str, np.ndarray]:
