@@ -157,8 +157,9 @@ def test_processes_share_the_port_and_the_model_and_a_dead_one_is_replaced(store
         first, second = supervisor.children()
         check_on_many_connections(version)
         assert metric(server, "rows_total") == 20 * len(ROWS)
+        versions = str(store / "versions")  # each process also maps the pointer, for a moment at every poll
         for child in (first, second):
-            model = [region for region in child.memory_maps() if region.path.startswith(str(store))]
+            model = [region for region in child.memory_maps() if region.path.startswith(versions)]
             assert sum(region.rss for region in model) == 2 * sum(region.pss for region in model) > 0
         assert "already in use" in error_of(store, "--processes", "2", "--listen", server.address)
 
