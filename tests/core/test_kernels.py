@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 import reference
 from eigenfold_core.grouping import hash_rows, nearest_centre, order_of, ranges_of, squares_between
-from eigenfold_core.kernels import codes, edges, product, prolongator
+from eigenfold_core.kernels import codes, edges, product, prolongator, simd
 from eigenfold_core.kernels.candidates import list_second_neighbors, list_shortlists
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.distances import improve_with_pairs
@@ -218,19 +218,33 @@ def test_coded_distances_are_those_to_the_rounded_rows(features, width, per_byte
     codes.encode(rows, grid, unit, coded, sizes)
 
     @numba.njit
-    def squares(query, coded, grid, sizes):
-        weights = np.zeros(grid.shape[1], np.int16)
+    def measured(query, coded, grid, sizes):
+        weights, keys = np.zeros((2, grid.shape[1]), np.int16), np.arange(len(coded), dtype=np.uint64)
         own = codes.weigh(query, coded, grid, unit, weights)
-        return [codes.coded_square(weights, own, coded, sizes, row) * unit**2 for row in range(len(coded))]
+        codes.measure_codes(weights, own, unit, coded, sizes, keys, 19)  # not a whole number of fours
+        return keys
 
     query = np.float32(middle + unit * rng.integers(-600, 600, features))
     exact = ((rounded - query) ** 2 - (rounded - rows) ** 2).sum(axis=1)
-    np.testing.assert_allclose(squares(query, coded, grid, sizes), exact, rtol=1e-6)
+    keys = measured(query, coded, grid, sizes)
+    np.testing.assert_array_equal(nodes_in(keys), np.arange(20))
+    np.testing.assert_allclose(squares_in(keys), [*exact[:19], 0], rtol=1e-6)
     for too_far in (
         query + 2000,
         query + 9000 * np.eye(features, dtype=np.float32)[0],
     ):  # they would overflow
-        assert np.isnan(squares(too_far, coded, grid, sizes)).all()
+        assert np.isnan(squares_in(measured(too_far, coded, grid, sizes))[:19]).all()
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_four_vectors_are_summed_at_the_width_of_any_cpu(lanes):
+    @numba.njit
+    def sums(rows):
+        a, b = simd.load(rows, 0, 0, lanes), simd.load(rows, 1, 0, lanes)
+        return simd.sums_of(a, b, simd.load(rows, 2, 0, lanes), simd.load(rows, 3, 0, lanes))
+
+    rows = np.random.default_rng(0).integers(-(10**6), 10**6, (4, lanes), np.int32)
+    assert sums(rows) == tuple(rows.sum(axis=1))
 
 
 @pytest.mark.parametrize(("count", "bits"), [(0, 8), (500, 0), (500, 7), (5000, 23), (5000, 64)])

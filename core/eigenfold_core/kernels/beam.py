@@ -2,14 +2,15 @@
 
 A beam cannot get into a tight group with few edges to the rest, so where it ends far from any landmark,
 it takes a second look at every row of the nearest cells. Reading rows is most of its time. So it finds its
-way by their codes, where there are any, and measures exactly what it keeps.
+way by their codes, where there are any, and measures exactly what it keeps. A CPU drops requests for
+memory once about twenty are open, so the search asks for a little at a time, and works meanwhile.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from eigenfold_core.kernels.codes import LINE, REACH, coded_square, weigh
+from eigenfold_core.kernels.codes import LINE, REACH, measure_codes, weigh
 from eigenfold_core.kernels.compile import called_helper, helper
 from eigenfold_core.kernels.distances import EUCLIDEAN, square_between
 from eigenfold_core.kernels.lists import EMPTY, insert, key_of, node_of, square_of
@@ -20,6 +21,8 @@ SMALLEST_SCALE = 1e-15  # keeps the kernel finite where distinct rows are 0 apar
 REGIONS_ENTERED, CELLS_ENTERED, _CELLS_SCANNED = 3, 6, 2
 _TOP: Any = np.int64(-1)  # the region of the regions; a literal would compile its callee again
 _AHEAD = 2048  # bytes of rows that are on their way from memory while one is measured
+_LISTS_AHEAD = 3  # the same for lists of edges
+_MET, _FOLLOWED = 1, 2  # bits of a mark
 
 
 class Landmarks(NamedTuple):
@@ -50,9 +53,10 @@ class Search(NamedTuple):
     margin: float  # the most that a code adds to a distance
     coded_from: float  # among landmarks nearer than this, codes are too rough
     beam: np.ndarray  # the nearest keys, sorted; it may be longer than `width`
+    waiting: np.ndarray  # as long as `beam`: its nodes that are yet to be followed
     met: np.ndarray  # the landmarks met: first as nodes, then as keys
     picked: np.ndarray  # as long as `met`
-    marks: np.ndarray  # (2, words): a bit for each landmark that was met, and for each that was followed
+    marks: np.ndarray  # (landmarks,) uint8
     weights: np.ndarray  # the query's, on the codes' levels
 
 
@@ -63,37 +67,24 @@ def distance_of(key: np.uint64) -> float:
 
 @helper
 def _mark(marks: np.ndarray, node: np.uint64) -> int:
-    """Set a landmark's bit, and return 1 if it was not set."""
-    word, place = marks[node >> np.uint64(6)], node & np.uint64(63)
-    marks[node >> np.uint64(6)] = word | (np.uint64(1) << place)
-    return np.int64((~word >> place) & np.uint64(1))  # type: ignore[return-value]
+    """Mark a landmark as met, and return 1 if it was not."""
+    mark = marks[node]
+    marks[node] = mark | _MET
+    return np.int64(~mark & _MET)  # type: ignore[return-value]
 
 
 @helper
-def _meet(nodes: np.ndarray, codes: np.ndarray, marks: np.ndarray, met: np.ndarray, count: int) -> int:
+def _meet(nodes: np.ndarray, landmarks: Landmarks, search: Search, count: int) -> int:
     """Append the new ones among `nodes` to `met`, as far as there is room. Free of branches."""
-    for e in range(min(len(nodes), len(met) - count)):
-        node = np.uint64(nodes[e])
-        prefetch(codes, node, 0)
-        met[np.uint64(count)] = node
-        count += _mark(marks, node)
+    for e in range(min(len(nodes), len(search.met) - count)):
+        search.met[np.uint64(count)] = node = np.uint64(nodes[e])
+        if search.unit:
+            prefetch(landmarks.coded_rows, node, 0)
+            prefetch(landmarks.code_sizes, node, 0)
+        else:
+            prefetch(landmarks.rows, node, 0)
+        count += _mark(search.marks, node)
     return count
-
-
-@helper
-def _measure_codes(landmarks: Landmarks, search: Search, own: float, met: np.ndarray) -> None:
-    codes, sizes, weights, area = landmarks.coded_rows, landmarks.code_sizes, search.weights, search.unit**2
-    ahead = min(1 + _AHEAD // codes.shape[1], len(met))
-    for m in range(-ahead, len(met)):
-        if m + ahead < len(met):
-            coming = met[np.uint64(m + ahead)]
-            for byte in range(LINE, codes.shape[1], LINE):  # `_meet` asked for the first line
-                prefetch(codes, coming, byte)
-            prefetch(sizes, coming, 0)
-        if m >= 0:
-            node = met[np.uint64(m)]
-            square = np.float32(coded_square(weights, own, codes, sizes, node) * area)
-            met[np.uint64(m)] = key_of(square, node)
 
 
 @helper
@@ -109,21 +100,21 @@ def _measure_rows(queries: np.ndarray, i: int, landmarks: Landmarks, form: int, 
             met[m] = key_of(square_between(queries, i, rows, node_of(met[m]), form), met[m])
 
 
-@called_helper
+@helper
 def _measure(
-    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, own: float, met: np.ndarray
+    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, own: float, met: np.ndarray, many: int
 ) -> None:
-    """Turn some of the met from nodes into keys, and offer them to the beam.
+    """Turn the first `many` of `met` from nodes into keys, and offer them to the beam.
 
     `own` is the query's part in a coded square, or NaN to measure exactly.
     """
     is_coded, beam, picked, count = not np.isnan(own), search.beam, search.picked, np.uint64(0)
     if is_coded:
-        _measure_codes(landmarks, search, own, met)
+        measure_codes(search.weights, own, search.unit, landmarks.coded_rows, landmarks.code_sizes, met, many)
     else:
-        _measure_rows(queries, i, landmarks, search.form, met)
+        _measure_rows(queries, i, landmarks, search.form, met[:many])
     last = beam[search.width - 1]
-    for key in met:
+    for key in met[:many]:
         picked[count] = key
         count += np.uint64(key < last)
     for key in picked[:count]:
@@ -170,16 +161,19 @@ def _offer_centres(
     if region >= 0:
         centres, first = landmarks.centres, stop
         start, stop = landmarks.region_starts[region], landmarks.region_starts[region + 1]
-    for centre in range(start, stop):
+    codes, sizes, before = landmarks.coded_centres, landmarks.centre_sizes, np.uint64(first)
+    for at in range(start, stop, len(search.met)):
+        keys = search.met[: stop - at]
+        for m in range(len(keys)):
+            keys[m] = first + at + m
         if np.isnan(own):
-            square = square_between(queries, i, centres, centre, EUCLIDEAN)
+            for m in range(len(keys)):
+                keys[m] = key_of(square_between(queries, i, centres, at + m, EUCLIDEAN), keys[m])
         else:
-            coded = coded_square(
-                search.weights, own, landmarks.coded_centres, landmarks.centre_sizes, first + centre
-            )
-            square = np.float32(coded * search.unit**2)
-        if key_of(square, centre) < nearest[-1]:
-            insert(nearest, key_of(square, centre))
+            measure_codes(search.weights, own, search.unit, codes, sizes, keys, len(keys))
+        for key in keys:
+            if key - before < nearest[-1]:
+                insert(nearest, key - before)
 
 
 @helper
@@ -218,10 +212,10 @@ def remoteness_of(beam: np.ndarray, radii: np.ndarray, k: int) -> float:
 @helper
 def _enter(landmarks: Landmarks, search: Search, cell: int, is_whole: bool, count: int) -> int:
     """Meet the entries of a cell, or all of its landmarks."""
-    entries, met, marks = landmarks.entries, search.met, search.marks[0]
+    entries, met, marks = landmarks.entries, search.met, search.marks
     first, last = landmarks.entry_starts[cell], landmarks.entry_starts[cell + 1]
     if not is_whole:
-        return _meet(entries[first:last], landmarks.coded_rows, marks, met, count)
+        return _meet(entries[first:last], landmarks, search, count)
     end = np.int64(entries[last]) if last < len(entries) else len(landmarks.rows)
     for node in range(np.int64(entries[first]), min(end, entries[first] + len(met) - count)):
         met[count] = node
@@ -230,48 +224,83 @@ def _enter(landmarks: Landmarks, search: Search, cell: int, is_whole: bool, coun
 
 
 @helper
-def _follow(landmarks: Landmarks, search: Search, most: int, count: int) -> int:
-    """Meet the neighbours of the nearest landmarks not yet followed. Returns -1 where there are none."""
-    starts, edges, waiting, followed = landmarks.edge_starts, landmarks.edges, 0, search.marks[1]
+def _list_waiting(search: Search) -> int:
+    count = 0
     for key in search.beam[: search.width]:
         if key != EMPTY:
-            search.picked[waiting] = node = node_of(key)
-            waiting += (followed[node >> 6] >> np.uint64(node & 63)) & np.uint64(1) == 0
-    for key in search.picked[: min(waiting, 2 * most)]:
-        prefetch(edges, starts[node_of(key)], 0)
-        prefetch(edges, starts[node_of(key)], LINE // 4)
-        prefetch(edges, starts[node_of(key) + 1], -1)
-    for key in search.picked[: min(waiting, most)]:
-        _mark(followed, key)
-        neighbors = edges[starts[node_of(key)] : starts[node_of(key) + 1]]
-        count = _meet(neighbors, landmarks.coded_rows, search.marks[0], search.met, count)
-    return count if waiting else -1
+            search.waiting[count] = node = node_of(key)
+            count += search.marks[node] < _FOLLOWED
+    return count
+
+
+@helper
+def ask_for_row(rows: np.ndarray, i: int) -> None:
+    """Its first four lines; the CPU goes on from there by itself."""
+    for f in range(0, min(rows.shape[1], LINE), LINE // 4):
+        prefetch(rows, i, f)
+
+
+@helper
+def _ask_for_edges(landmarks: Landmarks, node: int) -> None:
+    start, stop = landmarks.edge_starts[node], landmarks.edge_starts[node + 1]
+    prefetch(landmarks.edges, start, 0)
+    prefetch(landmarks.edges, (start + stop) >> 1, 0)
+    prefetch(landmarks.edges, stop, -1)
+
+
+@helper
+def _follow(landmarks: Landmarks, search: Search, waiting: np.ndarray, turn: int, count: int) -> int:
+    """Meet the neighbours of waiting[turn]. Its own row is likely to be measured in the end."""
+    for coming in waiting[turn + _LISTS_AHEAD if turn else 0 : turn + _LISTS_AHEAD + 1]:
+        _ask_for_edges(landmarks, node_of(coming))
+    node, starts = node_of(waiting[turn]), landmarks.edge_starts
+    search.marks[node] |= _FOLLOWED
+    count = _meet(landmarks.edges[starts[node] : starts[node + 1]], landmarks, search, count)
+    ask_for_row(landmarks.rows, node)
+    prefetch(landmarks.radii, node, 0)
+    return count
+
+
+@helper
+def _spread(
+    queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, own: float, done: int, count: int
+) -> int:
+    """Follow the beam until none of it is left, twice as many in each step. Returns the number met.
+
+    Of `count` met so far, `done` are measured. While the neighbours of one landmark come from memory,
+    those of the one before are measured, in whole fours.
+    """
+    waiting, most = search.waiting[:0], 1
+    while True:
+        for turn in range(len(waiting) + 1):
+            ready = count
+            if turn < len(waiting):
+                ready -= (ready - done) & 3
+                count = _follow(landmarks, search, waiting, turn, count)
+            _measure(queries, i, landmarks, search, own, search.met[done:count], ready - done)
+            done = ready
+        waiting, most = search.waiting[: min(_list_waiting(search), most)], min(2 * most, search.width)
+        if len(waiting) == 0:
+            return count
 
 
 @helper
 def _walk(
     queries: np.ndarray, i: int, landmarks: Landmarks, search: Search, cells: np.ndarray, own: float
 ) -> int:
-    """Fill the beam, and return the number met.
-
-    Each step follows twice as many landmarks as the last, so that their rows come from memory together.
-    """
-    beam, count, done = search.beam, 0, 0
+    """Fill the beam, and return the number met."""
+    beam, count = search.beam, 0
     _clear(beam)
     for look in range(2):
+        done = count
         for key in cells[:_CELLS_SCANNED] if look else cells:
             if key != EMPTY:
                 count = _enter(landmarks, search, node_of(key), look > 0, count)
-        most = 1
-        while count >= 0:
-            _measure(queries, i, landmarks, search, own, search.met[done:count])
-            done, count = count, _follow(landmarks, search, most, count)
-            most = min(2 * most, search.width)
-        count = done
+        count = _spread(queries, i, landmarks, search, own, done, count)
         if beam[search.k] != EMPTY and remoteness_of(beam, landmarks.radii, search.k) <= search.doubtful:
             break
     for key in search.met[:count]:
-        search.marks[0, node_of(key) >> 6] = search.marks[1, node_of(key) >> 6] = 0
+        search.marks[node_of(key)] = 0
     return count
 
 
@@ -288,9 +317,9 @@ def search_graph(
     """Fill the beam with near landmarks, and `met` with those that may get a weight. Returns their number."""
     while True:
         if skipped >= 0:
-            _mark(search.marks[0], np.uint64(skipped))
+            search.marks[skipped] = _MET
         count = _walk(queries, i, landmarks, search, cells, own)
-        search.marks[0, max(skipped, 0) >> 6] = 0
+        search.marks[max(skipped, 0)] = 0
         if np.isnan(own):
             return count
         if distance_of(search.beam[search.k]) >= search.coded_from:
@@ -298,7 +327,7 @@ def search_graph(
         own = np.nan
     count = _keep_possible(landmarks, search, count)
     _clear(search.beam)
-    _measure(queries, i, landmarks, search, np.nan, search.met[:count])
+    _measure(queries, i, landmarks, search, np.nan, search.met, count)
     return count
 
 

@@ -14,6 +14,7 @@ from eigenfold_core.kernels.beam import (
     WEIGHT,
     Landmarks,
     Search,
+    ask_for_row,
     distance_of,
     find_cells,
     remoteness_of,
@@ -78,9 +79,9 @@ def extend(
     n, radii = len(landmarks.rows), landmarks.radii
     rule = k, max(width, k + 3), form, doubtful, unit, margin, coded_from
     beam = np.empty(-(-max(width, k + 3) // _BEAM_STEP) * _BEAM_STEP, np.uint64)
-    weights = np.zeros(landmarks.code_grid.shape[1], np.int16)
+    waiting, weights = np.empty_like(beam), np.zeros((2, landmarks.code_grid.shape[1]), np.int16)
     room = np.empty((2, max(min(n, 4096 + 64 * width), width) + 1), np.uint64)
-    search = of_all = Search(*rule, beam, room[0], room[1], marks, weights)
+    search = of_all = Search(*rule, beam, waiting, room[0], room[1], marks, weights)
     regions, cells = np.empty(REGIONS_ENTERED, np.uint64), np.empty((len(queries), CELLS_ENTERED), np.uint64)
     # Queries take their turns in cell order, so that each finds in the cache what the last one read.
     homes, own = np.zeros(len(queries), np.int64), np.nan
@@ -88,7 +89,11 @@ def extend(
         own = weigh_query(queries, i, landmarks, search)
         find_cells(queries, i, landmarks, search, own, regions, cells[i])
         homes[i] = node_of(cells[i, 0])
-    for i in np.argsort(homes) if len(queries) > 1 else np.arange(len(queries)):
+    order = np.argsort(homes)
+    for turn, i in enumerate(order):
+        coming = order[min(turn + 1, len(order) - 1)]
+        ask_for_row(queries, coming)
+        prefetch(cells, coming, 0)
         skipped = left_out[i] if len(left_out) else -1
         if width:
             own = weigh_query(queries, i, landmarks, search) if len(queries) > 1 else own
@@ -96,7 +101,7 @@ def extend(
         if width == 0 or beam[k] == EMPTY:
             if len(of_all.met) <= n:
                 room = np.empty((2, n + 1), np.uint64)
-                of_all = Search(*rule, beam, room[0], room[1], marks, weights)
+                of_all = Search(*rule, beam, waiting, room[0], room[1], marks, weights)
             met, count = of_all.met, search_all(queries, i, landmarks, of_all, skipped)
 
         for rank in range(nearest_keys.shape[1]):

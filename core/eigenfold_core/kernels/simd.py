@@ -139,13 +139,27 @@ def dots_of_pairs(typing: Any, left: Any, right: Any) -> Any:
     return dots(left, right), generate
 
 
-@intrinsic
-def sum_of(typing: Any, integers: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind, name = ir.FunctionType(_I32, [args[0].type]), f"llvm.vector.reduce.add.v{integers.lanes}i32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+def _add_lanes(builder: Any, left: Any, right: Any, lanes: list[int], apart: int) -> Any:
+    """Of two vectors laid end to end: the given lanes, plus those that come `apart` later."""
+    kind = ir.VectorType(_I32, len(lanes))
+    masks = (ir.Constant(kind, [lane + shift for lane in lanes]) for shift in (0, apart))
+    return builder.add(*(builder.shuffle_vector(left, right, mask) for mask in masks))
 
-    return types.int32(integers), generate
+
+@intrinsic
+def sums_of(typing: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
+    """The sum of each of four vectors of int32, in fewer steps than two would take apart."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = first.lanes
+        pairs = [four + side + pair for four in range(0, lanes, 4) for side in (0, lanes) for pair in (0, 2)]
+        left, right = (_add_lanes(builder, args[at], args[at + 1], pairs, 1) for at in (0, 2))
+        total = _add_lanes(builder, left, right, pairs, 1)
+        while (lanes := lanes // 2) >= 4:
+            total = _add_lanes(builder, total, total, list(range(lanes)), lanes)
+        return cgutils.pack_array(builder, [builder.extract_element(total, _I32(at)) for at in range(4)])
+
+    return types.UniTuple(types.int32, 4)(first, second, third, fourth), generate
 
 
 @intrinsic

@@ -66,7 +66,7 @@ class Projector(ABC, Generic[RecordType]):
         """Coordinates for a matrix of rows or one point. A row's answer does not depend on the others."""
         rows = as_rows(points)
         count, width = rows.shape
-        check_width(width, self._width)
+        self.check_width(width)
         if count <= 1:
             return self._project(rows)
         step = min(max(1, _STEP_VALUES // width), _STEP_ROWS)

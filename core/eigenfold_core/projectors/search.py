@@ -87,7 +87,7 @@ class LandmarkIndex:
         return partial(extend, *given, *self._rule, *out)
 
     def _new_marks(self) -> np.ndarray:
-        return np.zeros((2, len(self.landmarks.rows) // 64 + 1), np.uint64)
+        return np.zeros(len(self.landmarks.rows), np.uint8)
 
 
 def _unfilled(count: int, columns: int, recorded: int, listed: int) -> Averages:
