@@ -24,7 +24,7 @@ Search = Callable[[np.ndarray, int, float], tuple[np.ndarray, np.ndarray]]  # to
 Peer = tuple[Search, Sequence[float]]  # and its efforts, rising
 
 RECALL_ROWS = 2000
-ROUNDS = 5
+ROUNDS = 11
 
 
 def _faiss(description: str, knob: str, efforts: Sequence[int], projector: NystromProjector) -> Peer:

@@ -4,17 +4,17 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
 from eigenfold_core.errors import InputError
 from eigenfold_core.extras import optional
 from eigenfold_core.location import Folder, PathLike, locate
 from eigenfold_core.manifest import Manifest, Report
+from eigenfold_core.native import blas
 from eigenfold_core.projectors import PROJECTOR, Projector, load_projector
 from eigenfold_core.result import Matrix, Projection, joined, named_rows
 from eigenfold_core.settings import SPECTRAL, ModelSettings
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import dask.array
 
 _THREADED_FROM = 8192  # rows
-_ROWS_EACH = 4096  # whatever the number of threads, so that not even the rounding depends on that
+_LEAST_ROWS, _MOST_PARTS = 4096, 32  # not by the number of threads, on which the rounding would then depend
 _all_cores = threading.Lock()  # BLAS's limit is the whole process's, so large batches take turns
 
 
@@ -208,19 +208,15 @@ def over_all_times(eigenvalues: np.ndarray) -> np.ndarray:
 
 
 def _in_threads(projector: Projector, rows: Matrix) -> Projection:
+    size = max(_LEAST_ROWS, -(-rows.shape[0] // _MOST_PARTS))  # a part's rows share what is in the cache
+
     def project_from(start: int) -> Projection:
-        return projector.project(rows[start : start + _ROWS_EACH])
+        return projector.project(rows[start : start + size])
 
     with _all_cores:
-        blas = _blas()
-        threads = min((library.num_threads for library in blas.lib_controllers), default=os.cpu_count())
-        with blas.limit(limits=1), ThreadPoolExecutor(threads, "eigenfold") as pool:
-            return joined(list(pool.map(project_from, range(0, rows.shape[0], _ROWS_EACH))))
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+        threads = min((library.num_threads for library in blas().lib_controllers), default=os.cpu_count())
+        with blas().limit(limits=1), ThreadPoolExecutor(threads, "eigenfold") as pool:
+            return joined(list(pool.map(project_from, range(0, rows.shape[0], size))))
 
 
 def _from_files(files: dict[str, bytes], manifest: Manifest) -> Model:

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 
-from threadpoolctl import threadpool_limits
-
 from eigenfold_core.errors import EigenfoldError
+from eigenfold_core.native import blas, reuse_freed_memory
 from eigenfold_service import logs
 from eigenfold_service.site import Site
 
@@ -30,7 +29,8 @@ def serve_until_signalled(site: Site, number: int, on_ready: Callable[[], None])
         server.ready.add_done_callback(events.put)
         while ready := events.get():
             ready.result()
-            threadpool_limits(1)  # the server brings its own threads
+            blas().limit(limits=1)  # the server brings its own threads
+            reuse_freed_memory(16 << 20, 32 << 20)  # a request is copied four times, and new pages are slow
             gc.freeze()  # or each full collection would walk numba's objects in the middle of a call
             on_ready()
 

@@ -17,7 +17,7 @@ _RESTART_SECONDS = (0.1, 10.0)  # the pause doubles while replacements fail to s
 
 
 def serve(store: str, settings: ServerSettings) -> None:
-    """Serve until SIGTERM or SIGINT. It takes over the process: logs, signals and BLAS threads."""
+    """Serve until SIGTERM or SIGINT. It takes over the process: logs, signals, BLAS and allocator."""
     logs.log_to_stderr()
     with prepared_site(store, settings) as site:
         logs.info("starting", store=site.store, address=site.settings.listen, metrics=site.settings.metrics)

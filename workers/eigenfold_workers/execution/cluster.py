@@ -13,9 +13,10 @@ import distributed
 
 from eigenfold_core.errors import ResourceError, StoreError
 from eigenfold_core.location import Location
+from eigenfold_core.native import blas, release_free_memory
 from eigenfold_workers.execution import preflight
 from eigenfold_workers.execution.budget import Budget, machine_memory
-from eigenfold_workers.execution.runner import Result, Runner, blas, log, release_free_memory
+from eigenfold_workers.execution.runner import Result, Runner, log
 from eigenfold_workers.execution.scratch import Scratch
 
 _LOOK_SECONDS = 1  # between looks at whether the cluster still has workers

@@ -1,22 +1,19 @@
 """Running one task per block on Dask: in this process's threads, or on a cluster."""
 
-import ctypes
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import dask.threaded
-from threadpoolctl import ThreadpoolController
 
+from eigenfold_core.native import blas, release_free_memory
 from eigenfold_workers.execution.budget import Budget
 from eigenfold_workers.execution.scratch import Scratch
 
 Result = TypeVar("Result")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 log = logging.getLogger("eigenfold")
 
 
@@ -84,20 +81,3 @@ class ThreadRunner(Runner):
         if self.budget.is_tight and len(calls) > 1:
             release_free_memory()
         return list(results)
-
-
-@cache
-def blas() -> Any:
-    import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be found)
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-def release_free_memory() -> None:
-    """Hand freed memory back to the system; glibc would keep it resident."""
-    with suppress(AttributeError):
-        libc = ctypes.CDLL(None)
-        # Left to adapt, these let each thread's heap keep 64 MB that trimming does not reach.
-        libc.mallopt(_M_TRIM_THRESHOLD, 16_000_000)
-        libc.mallopt(_M_MMAP_THRESHOLD, 8_000_000)
-        libc.malloc_trim(0)
