@@ -111,13 +111,12 @@ class ClusterRunner(Runner):
     def compute(self, delayed: list[Any]) -> None:
         self._finish(lambda: self._client.compute(delayed))
 
-    def close(self) -> None:
-        """Nothing to do: `_finish` withdraws the tasks that have not started."""
-
     def _run(self, name: str, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         prefix, code = f"{name}-{secrets.token_hex(8)}", preflight.code_digest()
         graph = {(prefix, number): (_on_worker, call, code) for number, call in enumerate(calls)}
-        return self._finish(lambda: self._client.get(graph, list(graph), sync=False)) if calls else []
+        results = self._finish(lambda: self._client.get(graph, list(graph), sync=False)) if calls else []
+        self.scratch.settle()
+        return results
 
     def _finish(self, submit: Callable[[], list[Any]]) -> list[Any]:
         """The tasks' results, or the first error. Dask alone would wait for ever for a worker."""

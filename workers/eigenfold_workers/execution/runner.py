@@ -26,6 +26,7 @@ class Runner(ABC):
         self.n_tasks = 0
         self._behind = ThreadPoolExecutor(1)
         self._unfinished: list[Future[None]] = []
+        self._limits = blas().limit(limits=1)  # the tasks are the parallelism
 
     def map(self, task: Callable[..., Result], *each: Iterable[Any], **shared: Any) -> list[Result]:
         """task(*one of each, **shared) for all of them, in order, once all have finished."""
@@ -46,13 +47,14 @@ class Runner(ABC):
             started.result()
         self.scratch.settle()
 
+    def close(self) -> None:
+        """Stop what is still running."""
+        self._limits.restore_original_limits()
+        self.scratch.settle()
+
     @abstractmethod
     def compute(self, delayed: list[Any]) -> None:
         """Run tasks that hang on a graph of the caller's own."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Stop what is still running."""
 
     @abstractmethod
     def _run(self, name: str, calls: Sequence[Callable[[], Result]]) -> list[Result]: ...
@@ -62,7 +64,6 @@ class ThreadRunner(Runner):
     def __init__(self, budget: Budget, scratch: Scratch) -> None:
         super().__init__(budget, scratch)
         self._pool = ThreadPoolExecutor(budget.slots, "eigenfold")
-        self._limits = blas().limit(limits=1)  # the tasks are the parallelism
         if budget.is_tight:
             release_free_memory()
 
@@ -71,8 +72,7 @@ class ThreadRunner(Runner):
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
-        self._limits.restore_original_limits()
-        self.scratch.settle()
+        super().close()
 
     def _run(self, name: str, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         graph = {(name, number): (call,) for number, call in enumerate(calls)}

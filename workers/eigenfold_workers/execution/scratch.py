@@ -137,7 +137,7 @@ class Scratch:
         with self._lock:
             for key in [key for key in self._kept if key.startswith(f"{table}/")]:
                 self.room += _held_bytes(self._kept.pop(key))
-            if (written := self._written.pop(table, -1)) > _SLOW_TO_DELETE:
+            if (written := self._written.pop(table, math.inf)) > _SLOW_TO_DELETE:
                 self._deleting.append(self._deleter.submit(self.location.clear, table))
                 return
         if written:

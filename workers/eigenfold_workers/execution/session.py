@@ -71,7 +71,7 @@ class Session(ExitStack):
         from eigenfold_workers.execution.cluster import ClusterRunner
 
         self._cluster.check_sharing([scratch, output])
-        return ClusterRunner(budget, Scratch(scratch), self._cluster)
+        return self.enter_context(closing(ClusterRunner(budget, Scratch(scratch), self._cluster)))
 
 
 def _has_active_client() -> bool:
