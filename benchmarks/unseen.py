@@ -118,7 +118,7 @@ def through_interfaces(data: Any, folder: Path, **settings: Any) -> list[str]:
         zarr.create_array(source, data=data, chunks=(min(len(data), 50_000), data.shape[1]))
     flags = [f"--{name.removeprefix('n_')}={value}" for name, value in (settings | options).items()]
     fits = timed(estimator.fit, data), command("fit", source, folder / "store", *flags).seconds
-    rows, model = data[: _PROJECTED // (10 if sparse.issparse(data) else 1)], eigenfold.load(folder / "store")
+    rows, model = data[:_PROJECTED], eigenfold.load(folder / "store")
     with eigenfold_server(folder / "store") as server, eigenfold.Client(server.address) as client:
         rates = [rows.shape[0] / best_of(2, place.project, rows) for place in (model, client)]
     return [*(f"{seconds:.2f} s" for seconds in fits), *(f"{rate:,.0f}" for rate in rates)]

@@ -1,6 +1,7 @@
 """What the blocking and the asyncio client share: channel settings, requests and errors."""
 
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ import grpc
 import numpy as np
 
 from eigenfold_core.errors import InputError
-from eigenfold_core.result import Matrix, Projection, named_rows
+from eigenfold_core.result import Matrix, Projection, is_sparse, named_rows
 from eigenfold_service import wire
 from eigenfold_service.addresses import is_loopback
 from eigenfold_service.credentials import TOKEN_VARIABLE, PathLike, bearer, read_authority, read_identity
@@ -66,6 +67,7 @@ class ModelInfo:
     max_message_bytes: int
     feature_names: list[str]
     n_clusters: int
+    accepts_sparse_rows: bool
 
     @classmethod
     def unpack(cls, message: pb.GetModelResponse) -> "ModelInfo":
@@ -74,13 +76,15 @@ class ModelInfo:
         fields |= {name: list(fields[name]) for name in ("eigenvalues", "servable_versions", "feature_names")}
         return cls(**fields)
 
+    def piece_bytes(self, names: list[str] | None) -> int:
+        """How many bytes of rows to send in one request."""
+        named = sum(len(name.encode()) + 4 for name in names or ())
+        return min(_PIECE_BYTES, self.max_message_bytes - _ENVELOPE_BYTES) - named
+
     def piece_rows(self, rows: Matrix, names: list[str] | None = None) -> int:
-        """How many of `rows` to send in one request."""
-        room = min(_PIECE_BYTES, self.max_message_bytes - _ENVELOPE_BYTES) - sum(
-            len(n.encode()) + 4 for n in names or ()
-        )
+        """How many of `rows` to send dense in one request."""
         row_bytes = max(1, rows.shape[1]) * wire.wire_dtype(rows).itemsize
-        return max(1, min(_PIECE_ROWS, self.max_rows, room // row_bytes))
+        return max(1, min(_PIECE_ROWS, self.max_rows, self.piece_bytes(names) // row_bytes))
 
 
 class Connection:
@@ -131,7 +135,7 @@ class Connection:
 
     def _fits_one_request(self, rows: Matrix, names: list[str] | None) -> bool:
         limits = self._limits  # read once, as another thread may forget them
-        return limits is not None and rows.shape[0] <= limits.piece_rows(rows, names)
+        return limits is not None and not is_sparse(rows) and rows.shape[0] <= limits.piece_rows(rows, names)
 
     def _model_from(self, response: pb.GetModelResponse) -> ModelInfo:
         self._limits = model = ModelInfo.unpack(response)
@@ -163,9 +167,23 @@ def batch_requests(
     rows: Matrix, names: list[str] | None, model: ModelInfo, t: float | None
 ) -> Iterator[pb.ProjectBatchRequest]:
     """Requests within the server's limits. All name one version, so a swap cannot split the answer."""
+    if is_sparse(rows) and model.accepts_sparse_rows and 2 * rows.nnz < math.prod(rows.shape):
+        for piece in _sparse_pieces(rows, model.piece_bytes(names), min(_PIECE_ROWS, model.max_rows)):
+            packed = wire.pack_sparse_rows(piece, names)
+            yield pb.ProjectBatchRequest(sparse_rows=packed, version=model.version, t=t)
+        return
     size = model.piece_rows(rows, names)
     for start in range(0, max(rows.shape[0], 1), size):
         yield batch_request(rows[start : start + size], model.version, names, t)
+
+
+def _sparse_pieces(rows: Matrix, most_bytes: int, most_rows: int) -> Iterator[Matrix]:
+    before, start = np.append(0, wire.sparse_row_bytes(rows).cumsum()), 0
+    while start < rows.shape[0]:
+        fitting = np.searchsorted(before, before[start] + most_bytes, "right") - 1 - start
+        stop = start + max(1, min(int(fitting), most_rows))
+        yield rows[start:stop]
+        start = stop
 
 
 def reconstruct_requests(coordinates: np.ndarray, model: ModelInfo) -> Iterator[pb.ReconstructRequest]:

@@ -80,9 +80,9 @@ class Embedder(EmbedderServicer):
         self, request: pb.ProjectBatchRequest, context: ServicerContext
     ) -> tuple[pb.ProjectBatchResponse, int]:
         projector, rows = self._engine.asked(request, context)
-        with self._engine.place_in_queue() if len(rows) > INLINE_ROWS else nullcontext():
+        with self._engine.place_in_queue() if rows.shape[0] > INLINE_ROWS else nullcontext():
             result = self._engine.project(rows, projector, context)
-        return pb.ProjectBatchResponse(projection=wire.pack_projection(result)), len(rows)
+        return pb.ProjectBatchResponse(projection=wire.pack_projection(result)), rows.shape[0]
 
     def ProjectStream(
         self, requests: Iterator[pb.ProjectStreamRequest], context: ServicerContext
@@ -133,6 +133,7 @@ class Embedder(EmbedderServicer):
             max_message_bytes=settings.max_message,
             feature_names=projector.feature_names,
             n_clusters=manifest.settings.clusters,
+            accepts_sparse_rows=True,
         )
         return response, None
 

@@ -12,7 +12,7 @@ import numpy as np
 from grpc import ServicerContext, StatusCode
 
 from eigenfold_core.projectors import Projector
-from eigenfold_core.result import Projection, joined
+from eigenfold_core.result import Matrix, Projection, joined
 from eigenfold_service import wire
 from eigenfold_service.catalog import Catalog
 from eigenfold_service.errors import PastLimitError, ServiceError
@@ -57,37 +57,34 @@ class Engine:
 
     def asked(
         self, request: pb.ProjectBatchRequest | pb.ProjectStreamRequest, call: ServicerContext | None = None
-    ) -> tuple[Projector, np.ndarray]:
+    ) -> tuple[Projector, Matrix]:
         """The projector for a request's version, names and time, and its rows."""
-        model, rows = self.model(request.version, call), self.checked_rows(request.rows)
-        projector = model.projector.asked(request.rows.names, request.t if request.HasField("t") else None)
+        model, message = self.model(request.version, call), wire.rows_in(request)
+        rows = self.checked_rows(message)
+        projector = model.projector.asked(message.names, request.t if request.HasField("t") else None)
         projector.check_width(rows.shape[1])
         return projector, rows
 
-    def checked_rows(self, message: pb.Rows) -> np.ndarray:
-        rows = wire.unpack_rows(message)
-        if len(rows) > self.settings.max_rows:
-            raise PastLimitError(
-                f"{len(rows)} rows are too many; send at most {self.settings.max_rows} a request"
-            )
+    def checked_rows(self, message: pb.Rows | pb.SparseRows) -> Matrix:
+        rows, most = wire.unpack_rows(message), self.settings.max_rows
+        if rows.shape[0] > most:
+            raise PastLimitError(f"{rows.shape[0]} rows are too many; send at most {most} a request")
         return rows
 
-    def project(
-        self, rows: np.ndarray, projector: Projector, call: ServicerContext | None = None
-    ) -> Projection:
+    def project(self, rows: Matrix, projector: Projector, call: ServicerContext | None = None) -> Projection:
         """Share the rows among the threads. Slices that have not started are dropped if `call` ends."""
-        project = projector.project
-        if len(rows) <= INLINE_ROWS:
+        project, count = projector.project, rows.shape[0]
+        if count <= INLINE_ROWS:
             result = project(rows)
         else:
             # Rows of one slice share what is in the cache, so a busy server cuts as little as it can.
             threads = 1 if self.counters.queued > self._n_threads else self._n_threads
-            turns = math.ceil(len(rows) / (threads * _SLICE_ROWS[1]))
-            size = max(math.ceil(len(rows) / (threads * turns)), _SLICE_ROWS[0])
-            slices = [self._threads.submit(project, rows[at : at + size]) for at in range(0, len(rows), size)]
+            turns = math.ceil(count / (threads * _SLICE_ROWS[1]))
+            size = max(math.ceil(count / (threads * turns)), _SLICE_ROWS[0])
+            slices = [self._threads.submit(project, rows[at : at + size]) for at in range(0, count, size)]
             result = joined(_results(slices, call))
         novel, invalid = np.count_nonzero(result.is_novel), np.count_nonzero(result.status)
-        self.counters.count_rows(len(rows), int(novel), int(invalid))
+        self.counters.count_rows(count, int(novel), int(invalid))
         return result
 
     def reconstruct(self, request: pb.ReconstructRequest, call: ServicerContext) -> tuple[np.ndarray, str]:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x65igenfold/v1/embedder.proto\x12\x0c\x65igenfold.v1\"F\n\x0eProjectRequest\x12\r\n\x05point\x18\x01 \x03(\x02\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x01t\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x04\n\x02_t\"|\n\x0fProjectResponse\x12\x13\n\x0b\x63oordinates\x18\x01 \x03(\x02\x12\x0f\n\x07novelty\x18\x02 \x01(\x02\x12\x10\n\x08is_novel\x18\x03 \x01(\x08\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x14\n\x07\x63luster\x18\x05 \x01(\x05H\x00\x88\x01\x01\x42\n\n\x08_cluster\"^\n\x13ProjectBatchRequest\x12 \n\x04rows\x18\x01 \x01(\x0b\x32\x12.eigenfold.v1.Rows\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x01t\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x04\n\x02_t\"D\n\x14ProjectBatchResponse\x12,\n\nprojection\x18\x01 \x01(\x0b\x32\x18.eigenfold.v1.Projection\"k\n\x14ProjectStreamRequest\x12 \n\x04rows\x18\x01 \x01(\x0b\x32\x12.eigenfold.v1.Rows\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x0e\n\x01t\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x04\n\x02_t\"\x88\x01\n\x15ProjectStreamResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12.\n\nprojection\x18\x02 \x01(\x0b\x32\x18.eigenfold.v1.ProjectionH\x00\x12(\n\x07refusal\x18\x03 \x01(\x0b\x32\x15.eigenfold.v1.RefusalH\x00\x42\t\n\x07outcome\"N\n\x12ReconstructRequest\x12\'\n\x0b\x63oordinates\x18\x01 \x01(\x0b\x32\x12.eigenfold.v1.Rows\x12\x0f\n\x07version\x18\x02 \x01(\t\"H\n\x13ReconstructResponse\x12 \n\x04rows\x18\x01 \x01(\x0b\x32\x12.eigenfold.v1.Rows\x12\x0f\n\x07version\x18\x02 \x01(\t\"\"\n\x0fGetModelRequest\x12\x0f\n\x07version\x18\x01 \x01(\t\"\xce\x02\n\x10GetModelResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0f\n\x07\x63reated\x18\x02 \x01(\t\x12\x0e\n\x06method\x18\x03 \x01(\t\x12\x0e\n\x06metric\x18\x04 \x01(\t\x12\x12\n\nn_features\x18\x05 \x01(\r\x12\x14\n\x0cn_components\x18\x06 \x01(\r\x12\x13\n\x0b\x65igenvalues\x18\x07 \x03(\x01\x12\x13\n\x0b\x66itted_rows\x18\x08 \x01(\x04\x12\x18\n\x10projection_error\x18\t \x01(\x01\x12\x17\n\x0f\x63urrent_version\x18\n \x01(\t\x12\x19\n\x11servable_versions\x18\x0b \x03(\t\x12\x10\n\x08max_rows\x18\x0c \x01(\r\x12\x19\n\x11max_message_bytes\x18\r \x01(\r\x12\x15\n\rfeature_names\x18\x0e \x03(\t\x12\x12\n\nn_clusters\x18\x0f \x01(\r\"X\n\x04Rows\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\r\n\x05width\x18\x02 \x01(\r\x12\"\n\x05\x64type\x18\x03 \x01(\x0e\x32\x13.eigenfold.v1.Dtype\x12\r\n\x05names\x18\x04 \x03(\t\"\x9f\x01\n\nProjection\x12\x13\n\x0b\x63oordinates\x18\x01 \x01(\x0c\x12\x14\n\x0cn_components\x18\x02 \x01(\r\x12\x0f\n\x07novelty\x18\x03 \x01(\x0c\x12\x0e\n\x06status\x18\x04 \x01(\x0c\x12\x0f\n\x07version\x18\x05 \x01(\t\x12\x15\n\x08\x63lusters\x18\x06 \x01(\x0cH\x00\x88\x01\x01\x12\x10\n\x08\x63overage\x18\x07 \x01(\x01\x42\x0b\n\t_clusters\"(\n\x07Refusal\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t*D\n\x05\x44type\x12\x15\n\x11\x44TYPE_UNSPECIFIED\x10\x00\x12\x11\n\rDTYPE_FLOAT32\x10\x01\x12\x11\n\rDTYPE_FLOAT64\x10\x02\x32\xba\x03\n\x08\x45mbedder\x12K\n\x07Project\x12\x1c.eigenfold.v1.ProjectRequest\x1a\x1d.eigenfold.v1.ProjectResponse\"\x03\x90\x02\x01\x12Z\n\x0cProjectBatch\x12!.eigenfold.v1.ProjectBatchRequest\x1a\".eigenfold.v1.ProjectBatchResponse\"\x03\x90\x02\x01\x12\\\n\rProjectStream\x12\".eigenfold.v1.ProjectStreamRequest\x1a#.eigenfold.v1.ProjectStreamResponse(\x01\x30\x01\x12W\n\x0bReconstruct\x12 .eigenfold.v1.ReconstructRequest\x1a!.eigenfold.v1.ReconstructResponse\"\x03\x90\x02\x01\x12N\n\x08GetModel\x12\x1d.eigenfold.v1.GetModelRequest\x1a\x1e.eigenfold.v1.GetModelResponse\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x65igenfold/v1/embedder.proto\x12\x0c\x65igenfold.v1\"F\n\x0eProjectRequest\x12\r\n\x05point\x18\x01 \x03(\x02\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x01t\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x04\n\x02_t\"|\n\x0fProjectResponse\x12\x13\n\x0b\x63oordinates\x18\x01 \x03(\x02\x12\x0f\n\x07novelty\x18\x02 \x01(\x02\x12\x10\n\x08is_novel\x18\x03 \x01(\x08\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x14\n\x07\x63luster\x18\x05 \x01(\x05H\x00\x88\x01\x01\x42\n\n\x08_cluster\"\x8d\x01\n\x13ProjectBatchRequest\x12 \n\x04rows\x18\x01 \x01(\x0b\x32\x12.eigenfold.v1.Rows\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x01t\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12-\n\x0bsparse_rows\x18\x04 \x01(\x0b\x32\x18.eigenfold.v1.SparseRowsB\x04\n\x02_t\"D\n\x14ProjectBatchResponse\x12,\n\nprojection\x18\x01 \x01(\x0b\x32\x18.eigenfold.v1.Projection\"k\n\x14ProjectStreamRequest\x12 \n\x04rows\x18\x01 \x01(\x0b\x32\x12.eigenfold.v1.Rows\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\n\n\x02id\x18\x03 \x01(\t\x12\x0e\n\x01t\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x04\n\x02_t\"\x88\x01\n\x15ProjectStreamResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12.\n\nprojection\x18\x02 \x01(\x0b\x32\x18.eigenfold.v1.ProjectionH\x00\x12(\n\x07refusal\x18\x03 \x01(\x0b\x32\x15.eigenfold.v1.RefusalH\x00\x42\t\n\x07outcome\"N\n\x12ReconstructRequest\x12\'\n\x0b\x63oordinates\x18\x01 \x01(\x0b\x32\x12.eigenfold.v1.Rows\x12\x0f\n\x07version\x18\x02 \x01(\t\"H\n\x13ReconstructResponse\x12 \n\x04rows\x18\x01 \x01(\x0b\x32\x12.eigenfold.v1.Rows\x12\x0f\n\x07version\x18\x02 \x01(\t\"\"\n\x0fGetModelRequest\x12\x0f\n\x07version\x18\x01 \x01(\t\"\xeb\x02\n\x10GetModelResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0f\n\x07\x63reated\x18\x02 \x01(\t\x12\x0e\n\x06method\x18\x03 \x01(\t\x12\x0e\n\x06metric\x18\x04 \x01(\t\x12\x12\n\nn_features\x18\x05 \x01(\r\x12\x14\n\x0cn_components\x18\x06 \x01(\r\x12\x13\n\x0b\x65igenvalues\x18\x07 \x03(\x01\x12\x13\n\x0b\x66itted_rows\x18\x08 \x01(\x04\x12\x18\n\x10projection_error\x18\t \x01(\x01\x12\x17\n\x0f\x63urrent_version\x18\n \x01(\t\x12\x19\n\x11servable_versions\x18\x0b \x03(\t\x12\x10\n\x08max_rows\x18\x0c \x01(\r\x12\x19\n\x11max_message_bytes\x18\r \x01(\r\x12\x15\n\rfeature_names\x18\x0e \x03(\t\x12\x12\n\nn_clusters\x18\x0f \x01(\r\x12\x1b\n\x13\x61\x63\x63\x65pts_sparse_rows\x18\x10 \x01(\x08\"X\n\x04Rows\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\r\n\x05width\x18\x02 \x01(\r\x12\"\n\x05\x64type\x18\x03 \x01(\x0e\x32\x13.eigenfold.v1.Dtype\x12\r\n\x05names\x18\x04 \x03(\t\"\x7f\n\nSparseRows\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\r\n\x05width\x18\x02 \x01(\r\x12\"\n\x05\x64type\x18\x03 \x01(\x0e\x32\x13.eigenfold.v1.Dtype\x12\r\n\x05names\x18\x04 \x03(\t\x12\x0f\n\x07\x63olumns\x18\x05 \x01(\x0c\x12\x0e\n\x06\x63ounts\x18\x06 \x01(\x0c\"\x9f\x01\n\nProjection\x12\x13\n\x0b\x63oordinates\x18\x01 \x01(\x0c\x12\x14\n\x0cn_components\x18\x02 \x01(\r\x12\x0f\n\x07novelty\x18\x03 \x01(\x0c\x12\x0e\n\x06status\x18\x04 \x01(\x0c\x12\x0f\n\x07version\x18\x05 \x01(\t\x12\x15\n\x08\x63lusters\x18\x06 \x01(\x0cH\x00\x88\x01\x01\x12\x10\n\x08\x63overage\x18\x07 \x01(\x01\x42\x0b\n\t_clusters\"(\n\x07Refusal\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t*D\n\x05\x44type\x12\x15\n\x11\x44TYPE_UNSPECIFIED\x10\x00\x12\x11\n\rDTYPE_FLOAT32\x10\x01\x12\x11\n\rDTYPE_FLOAT64\x10\x02\x32\xba\x03\n\x08\x45mbedder\x12K\n\x07Project\x12\x1c.eigenfold.v1.ProjectRequest\x1a\x1d.eigenfold.v1.ProjectResponse\"\x03\x90\x02\x01\x12Z\n\x0cProjectBatch\x12!.eigenfold.v1.ProjectBatchRequest\x1a\".eigenfold.v1.ProjectBatchResponse\"\x03\x90\x02\x01\x12\\\n\rProjectStream\x12\".eigenfold.v1.ProjectStreamRequest\x1a#.eigenfold.v1.ProjectStreamResponse(\x01\x30\x01\x12W\n\x0bReconstruct\x12 .eigenfold.v1.ReconstructRequest\x1a!.eigenfold.v1.ReconstructResponse\"\x03\x90\x02\x01\x12N\n\x08GetModel\x12\x1d.eigenfold.v1.GetModelRequest\x1a\x1e.eigenfold.v1.GetModelResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,34 +39,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EMBEDDER'].methods_by_name['Reconstruct']._serialized_options = b'\220\002\001'
   _globals['_EMBEDDER'].methods_by_name['GetModel']._loaded_options = None
   _globals['_EMBEDDER'].methods_by_name['GetModel']._serialized_options = b'\220\002\001'
-  _globals['_DTYPE']._serialized_start=1478
-  _globals['_DTYPE']._serialized_end=1546
+  _globals['_DTYPE']._serialized_start=1684
+  _globals['_DTYPE']._serialized_end=1752
   _globals['_PROJECTREQUEST']._serialized_start=45
   _globals['_PROJECTREQUEST']._serialized_end=115
   _globals['_PROJECTRESPONSE']._serialized_start=117
   _globals['_PROJECTRESPONSE']._serialized_end=241
-  _globals['_PROJECTBATCHREQUEST']._serialized_start=243
-  _globals['_PROJECTBATCHREQUEST']._serialized_end=337
-  _globals['_PROJECTBATCHRESPONSE']._serialized_start=339
-  _globals['_PROJECTBATCHRESPONSE']._serialized_end=407
-  _globals['_PROJECTSTREAMREQUEST']._serialized_start=409
-  _globals['_PROJECTSTREAMREQUEST']._serialized_end=516
-  _globals['_PROJECTSTREAMRESPONSE']._serialized_start=519
-  _globals['_PROJECTSTREAMRESPONSE']._serialized_end=655
-  _globals['_RECONSTRUCTREQUEST']._serialized_start=657
-  _globals['_RECONSTRUCTREQUEST']._serialized_end=735
-  _globals['_RECONSTRUCTRESPONSE']._serialized_start=737
-  _globals['_RECONSTRUCTRESPONSE']._serialized_end=809
-  _globals['_GETMODELREQUEST']._serialized_start=811
-  _globals['_GETMODELREQUEST']._serialized_end=845
-  _globals['_GETMODELRESPONSE']._serialized_start=848
-  _globals['_GETMODELRESPONSE']._serialized_end=1182
-  _globals['_ROWS']._serialized_start=1184
-  _globals['_ROWS']._serialized_end=1272
-  _globals['_PROJECTION']._serialized_start=1275
-  _globals['_PROJECTION']._serialized_end=1434
-  _globals['_REFUSAL']._serialized_start=1436
-  _globals['_REFUSAL']._serialized_end=1476
-  _globals['_EMBEDDER']._serialized_start=1549
-  _globals['_EMBEDDER']._serialized_end=1991
+  _globals['_PROJECTBATCHREQUEST']._serialized_start=244
+  _globals['_PROJECTBATCHREQUEST']._serialized_end=385
+  _globals['_PROJECTBATCHRESPONSE']._serialized_start=387
+  _globals['_PROJECTBATCHRESPONSE']._serialized_end=455
+  _globals['_PROJECTSTREAMREQUEST']._serialized_start=457
+  _globals['_PROJECTSTREAMREQUEST']._serialized_end=564
+  _globals['_PROJECTSTREAMRESPONSE']._serialized_start=567
+  _globals['_PROJECTSTREAMRESPONSE']._serialized_end=703
+  _globals['_RECONSTRUCTREQUEST']._serialized_start=705
+  _globals['_RECONSTRUCTREQUEST']._serialized_end=783
+  _globals['_RECONSTRUCTRESPONSE']._serialized_start=785
+  _globals['_RECONSTRUCTRESPONSE']._serialized_end=857
+  _globals['_GETMODELREQUEST']._serialized_start=859
+  _globals['_GETMODELREQUEST']._serialized_end=893
+  _globals['_GETMODELRESPONSE']._serialized_start=896
+  _globals['_GETMODELRESPONSE']._serialized_end=1259
+  _globals['_ROWS']._serialized_start=1261
+  _globals['_ROWS']._serialized_end=1349
+  _globals['_SPARSEROWS']._serialized_start=1351
+  _globals['_SPARSEROWS']._serialized_end=1478
+  _globals['_PROJECTION']._serialized_start=1481
+  _globals['_PROJECTION']._serialized_end=1640
+  _globals['_REFUSAL']._serialized_start=1642
+  _globals['_REFUSAL']._serialized_end=1682
+  _globals['_EMBEDDER']._serialized_start=1755
+  _globals['_EMBEDDER']._serialized_end=2197
 # @@protoc_insertion_point(module_scope)

@@ -41,14 +41,16 @@ class ProjectResponse(_message.Message):
     def __init__(self, coordinates: _Optional[_Iterable[float]] = ..., novelty: _Optional[float] = ..., is_novel: _Optional[bool] = ..., version: _Optional[str] = ..., cluster: _Optional[int] = ...) -> None: ...
 
 class ProjectBatchRequest(_message.Message):
-    __slots__ = ("rows", "version", "t")
+    __slots__ = ("rows", "version", "t", "sparse_rows")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     T_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_ROWS_FIELD_NUMBER: _ClassVar[int]
     rows: Rows
     version: str
     t: float
-    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., version: _Optional[str] = ..., t: _Optional[float] = ...) -> None: ...
+    sparse_rows: SparseRows
+    def __init__(self, rows: _Optional[_Union[Rows, _Mapping]] = ..., version: _Optional[str] = ..., t: _Optional[float] = ..., sparse_rows: _Optional[_Union[SparseRows, _Mapping]] = ...) -> None: ...
 
 class ProjectBatchResponse(_message.Message):
     __slots__ = ("projection",)
@@ -101,7 +103,7 @@ class GetModelRequest(_message.Message):
     def __init__(self, version: _Optional[str] = ...) -> None: ...
 
 class GetModelResponse(_message.Message):
-    __slots__ = ("version", "created", "method", "metric", "n_features", "n_components", "eigenvalues", "fitted_rows", "projection_error", "current_version", "servable_versions", "max_rows", "max_message_bytes", "feature_names", "n_clusters")
+    __slots__ = ("version", "created", "method", "metric", "n_features", "n_components", "eigenvalues", "fitted_rows", "projection_error", "current_version", "servable_versions", "max_rows", "max_message_bytes", "feature_names", "n_clusters", "accepts_sparse_rows")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CREATED_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
@@ -117,6 +119,7 @@ class GetModelResponse(_message.Message):
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     FEATURE_NAMES_FIELD_NUMBER: _ClassVar[int]
     N_CLUSTERS_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_SPARSE_ROWS_FIELD_NUMBER: _ClassVar[int]
     version: str
     created: str
     method: str
@@ -132,7 +135,8 @@ class GetModelResponse(_message.Message):
     max_message_bytes: int
     feature_names: _containers.RepeatedScalarFieldContainer[str]
     n_clusters: int
-    def __init__(self, version: _Optional[str] = ..., created: _Optional[str] = ..., method: _Optional[str] = ..., metric: _Optional[str] = ..., n_features: _Optional[int] = ..., n_components: _Optional[int] = ..., eigenvalues: _Optional[_Iterable[float]] = ..., fitted_rows: _Optional[int] = ..., projection_error: _Optional[float] = ..., current_version: _Optional[str] = ..., servable_versions: _Optional[_Iterable[str]] = ..., max_rows: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., feature_names: _Optional[_Iterable[str]] = ..., n_clusters: _Optional[int] = ...) -> None: ...
+    accepts_sparse_rows: bool
+    def __init__(self, version: _Optional[str] = ..., created: _Optional[str] = ..., method: _Optional[str] = ..., metric: _Optional[str] = ..., n_features: _Optional[int] = ..., n_components: _Optional[int] = ..., eigenvalues: _Optional[_Iterable[float]] = ..., fitted_rows: _Optional[int] = ..., projection_error: _Optional[float] = ..., current_version: _Optional[str] = ..., servable_versions: _Optional[_Iterable[str]] = ..., max_rows: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., feature_names: _Optional[_Iterable[str]] = ..., n_clusters: _Optional[int] = ..., accepts_sparse_rows: _Optional[bool] = ...) -> None: ...
 
 class Rows(_message.Message):
     __slots__ = ("values", "width", "dtype", "names")
@@ -145,6 +149,22 @@ class Rows(_message.Message):
     dtype: Dtype
     names: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, values: _Optional[bytes] = ..., width: _Optional[int] = ..., dtype: _Optional[_Union[Dtype, str]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SparseRows(_message.Message):
+    __slots__ = ("values", "width", "dtype", "names", "columns", "counts")
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    values: bytes
+    width: int
+    dtype: Dtype
+    names: _containers.RepeatedScalarFieldContainer[str]
+    columns: bytes
+    counts: bytes
+    def __init__(self, values: _Optional[bytes] = ..., width: _Optional[int] = ..., dtype: _Optional[_Union[Dtype, str]] = ..., names: _Optional[_Iterable[str]] = ..., columns: _Optional[bytes] = ..., counts: _Optional[bytes] = ...) -> None: ...
 
 class Projection(_message.Message):
     __slots__ = ("coordinates", "n_components", "novelty", "status", "version", "clusters", "coverage")
