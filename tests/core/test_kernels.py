@@ -127,7 +127,7 @@ def test_components_are_scipys(least):
     matrix = random_matrix(200, 200, 0.008)[0]
     matrix, roots = sparse.csr_array(matrix.maximum(matrix.T)), np.empty(200, np.int32)
     csr = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data.astype(np.float32)
-    edges.find_components(*map(read_only, csr), least, np.array([0, 200]), roots)
+    edges.find_components(*map(read_only, csr), least, np.array([0, 200]), np.empty(200, np.uint32), roots)
     labels = connected_components(matrix >= least)[1]
     np.testing.assert_array_equal(roots, np.unique(labels, return_index=True)[1][labels])
 

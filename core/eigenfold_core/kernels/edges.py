@@ -129,15 +129,24 @@ def find_components(
     values: np.ndarray,
     least: float,
     starts: np.ndarray,
+    earlier: np.ndarray,
     roots: np.ndarray,
 ) -> None:
-    """The first row of each row's component, under edges of at least `least` within one range of rows."""
+    """The first row of each row's component, under edges of at least `least` within one range of rows.
+
+    `earlier` has room for any row's edges.
+    """
     for part in range(len(starts) - 1):
-        for i in range(starts[part], starts[part + 1]):
-            roots[i] = mine = i
-            for e in edges_of(indptr, i):
-                j = columns[e]
-                if (j >= starts[part]) & (j < i) & (values[e] >= least) and roots[j] != mine:
+        first = starts[part]
+        for i in range(first, starts[part + 1]):
+            count = 0
+            for e in edges_of(indptr, i):  # listed first, as a branch here would be mispredicted
+                j = earlier[np.uint64(count)] = columns[e]
+                count += (j >= first) & (j < i) & (values[e] >= least)
+            roots[i] = mine = _root(roots, earlier[0]) if count else i
+            for place in range(1, count):
+                j = earlier[np.uint64(place)]
+                if roots[j] != mine:
                     theirs = _root(roots, j)
                     roots[max(mine, theirs)] = min(mine, theirs)
                     mine = min(mine, theirs)

@@ -68,8 +68,8 @@ class Adjacency:
 
     def components(self, least: float, starts: np.ndarray) -> np.ndarray:
         """The first row of each row's component, under edges of at least `least` within one range of rows."""
-        roots = np.empty(len(self), np.int32)
-        edges.find_components(*self.csr, least, starts, roots)
+        roots, earlier = np.empty(len(self), np.int32), np.empty(np.diff(self.indptr).max(), np.uint32)
+        edges.find_components(*self.csr, least, starts, earlier, roots)
         return roots
 
     def leaving(self, labels: np.ndarray) -> np.ndarray:
