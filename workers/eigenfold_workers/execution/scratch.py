@@ -85,6 +85,12 @@ class Scratch:
         else:
             self.location.write(key, header.getvalue(), bytes_of(array))
 
+    def write_out(self, table: str) -> None:
+        """Move those of a table's arrays that are in memory to the location."""
+        for key in [key for key in list(self._kept) if key.startswith(f"{table}/")]:
+            if (array := self.reclaim(key)) is not None:
+                self.put(table, key.removeprefix(f"{table}/"), array, durable=True)
+
     def get(self, key: str, start: int = 0, stop: int | None = None, share: float = 1) -> np.ndarray:
         """Rows `start` to `stop` of an array, read-only. The caller will look at this `share` of them."""
         if (kept := self._kept.get(key)) is not None:
@@ -204,6 +210,10 @@ class Table(BaseModel):
     def like(self, label: str, durable: bool = False) -> "Table":
         """A new, empty table with the same blocks."""
         return self.scratch.table(label, self.starts, durable)
+
+    def made_durable(self) -> "Table":
+        self.scratch.write_out(self.name)
+        return self.model_copy(update={"durable": True})
 
     def sized(self, sizes: Sequence[int]) -> "Table":
         """This table, now that the sizes of its blocks are known."""

@@ -15,19 +15,13 @@ def lowest_damped(degree: int, top: float) -> float:
 
 
 def filtered(
-    runner: Runner,
-    operator: Operator,
-    vectors: Table,
-    degree: int,
-    low: float,
-    top: float,
-    durable: bool = True,
+    runner: Runner, operator: Operator, vectors: Table, degree: int, low: float, top: float
 ) -> Table:
     """The filtered vectors, in a new table. `vectors` is dropped."""
     centre, ratio = (top + low) / 2, ((top - low) / (top + low)) ** 2
     earlier, momentum = None, 1.0
     for step in range(1, degree + 1):
-        out, terms = vectors.like("x", durable and step == degree), (-momentum / centre, 1, momentum - 1)
+        out, terms = vectors.like("x"), (-momentum / centre, 1, momentum - 1)
         runner.map(
             _pass, vectors.blocks, operator=operator, vectors=vectors, earlier=earlier, terms=terms, out=out
         )

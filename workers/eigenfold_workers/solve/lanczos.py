@@ -15,7 +15,7 @@ MAX_BLOCKS = 16  # of the basis, all kept in scratch
 
 
 def lanczos(runner: Runner, operator: Operator, vectors: Table, width: int, steps: int) -> Table:
-    """The best vectors of the Krylov space of `vectors`, in a durable table. `vectors` is dropped."""
+    """The best vectors of the Krylov space of `vectors`, in a new table. `vectors` is dropped."""
     basis, gram, stiffness = [vectors], np.zeros((0, 0)), np.zeros((0, 0))
     while True:
         product = vectors.like("product")
@@ -28,9 +28,9 @@ def lanczos(runner: Runner, operator: Operator, vectors: Table, width: int, step
         along = unit @ (unit.T @ inner[:, width:])
         normalise = whitening(squares - inner[:, width:].T @ along, np.diag(squares))
         coefficients = np.vstack([-along, np.eye(width)]) @ normalise
-        basis.append(_combination(runner, operator, [*basis, product], coefficients, width, durable=False))
+        basis.append(_combination(runner, operator, [*basis, product], coefficients, width))
         product.drop()
-    best = _combination(runner, operator, basis, ritz_pairs(stiffness, gram, width)[1], width, durable=True)
+    best = _combination(runner, operator, basis, ritz_pairs(stiffness, gram, width)[1], width)
     for table in (*basis, product):
         table.drop()
     return best
@@ -58,17 +58,9 @@ def _extend(
 
 
 def _combination(
-    runner: Runner,
-    operator: Operator,
-    tables: list[Table],
-    coefficients: np.ndarray,
-    width: int,
-    durable: bool,
+    runner: Runner, operator: Operator, tables: list[Table], coefficients: np.ndarray, width: int
 ) -> Table:
-    out, padded = (
-        tables[0].like("x", durable),
-        np.pad(coefficients, ((0, 0), (0, width - coefficients.shape[1]))),
-    )
+    out, padded = tables[0].like("x"), np.pad(coefficients, ((0, 0), (0, width - coefficients.shape[1])))
     runner.map(_combine, out.blocks, operator=operator, tables=tables, coefficients=padded, out=out)
     return out
 

@@ -104,12 +104,16 @@ def solve(
     solver, depends = _Solver(runner, settings, coarse, space, tolerances), [level, width, settings.solver]
     if resumed := journal.recall("round", Round, depends):
         log.info("resumed after %d passes", resumed.passes)
-    state = resumed or solver.start(guess)
-    if state.passes and not resumed:
-        journal.record("round", depends, state)
+    state, recorded = resumed or solver.start(guess), resumed
 
     while True:
         seen, passes = solver.measure(state.vectors), state.passes + 1
+        if seen.excess > 1 and state.passes and state is not recorded:  # the last round needs no record
+            state = state.model_copy(update={"vectors": state.vectors.made_durable()})
+            journal.record("round", depends, state)
+            if recorded:
+                recorded.vectors.drop()
+            recorded = state
         error = seen.excess * settings.tolerance
         log.info("pass %d: error %.2g, wanted %.2g", passes, error, settings.tolerance)
         if seen.excess <= 1:
@@ -119,12 +123,15 @@ def solve(
                 f"after {passes} passes the eigenvectors' error is {error:.2g}, not "
                 f"{settings.tolerance}; raise max_passes or tolerance, or use more neighbors"
             )
-        stale, state = state.vectors, solver.next_round(state, seen)
-        journal.record("round", depends, state)
-        stale.drop()
+        stale, state = state, solver.next_round(state, seen)
+        if stale is not recorded:
+            stale.vectors.drop()
 
+    vectors = solver.space.result(runner, state.vectors, seen.rotation[:, 1 : count + 1])
+    if state is not recorded:
+        state.vectors.drop()
     return Eigenpairs(
-        vectors=solver.space.result(runner, state.vectors, seen.rotation[:, 1 : count + 1]),
+        vectors=vectors,
         gaps=seen.values[1 : count + 1],
         residuals=seen.estimate.residuals,
         errors=seen.estimate.errors,
@@ -195,21 +202,19 @@ class _Solver:
         if is_partial:
             space, combined = replace(space, width=len(active)), combined.only(active)
         vectors = space.corrected(self.runner, state.vectors, combined, passes)
-        vectors, spent = self._improve(vectors, degree, correction.values[-1], top, durable=not is_partial)
+        vectors, spent = self._improve(vectors, degree, correction.values[-1], top)
         if is_partial:  # the others go without their correction, which is rough until filtered
             resting = seen.rotation @ np.delete(overlaps, active, axis=1)
             vectors = self.space.rejoined(self.runner, state.vectors, resting, vectors)
         return Round(vectors=vectors, passes=passes + spent, top=top, degree_limit=limit, excess=seen.excess)
 
-    def _improve(
-        self, start: Table, degree: int, above: float, top: float, durable: bool = True
-    ) -> tuple[Table, int]:
+    def _improve(self, start: Table, degree: int, above: float, top: float) -> tuple[Table, int]:
         """`above` is the largest Ritz value; a short filter cannot damp anything that low."""
         if self.settings.solver == "lanczos":
             steps = min(degree, MAX_BLOCKS)
             return lanczos(self.runner, self.space.operator, start, self.space.width, steps), steps
         low = min(max(above, lowest_damped(degree, top)), 0.9 * top)
-        return filtered(self.runner, self.space.operator, start, degree, low, top, durable), degree
+        return filtered(self.runner, self.space.operator, start, degree, low, top), degree
 
 
 def _precision(values: np.ndarray) -> type[np.floating]:

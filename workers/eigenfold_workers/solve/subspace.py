@@ -43,8 +43,8 @@ class Subspace:
         return self._combine(runner, vectors, correction, 0, salt)
 
     def rejoined(self, runner: Runner, vectors: Table, rotation: np.ndarray, others: Table) -> Table:
-        """X @ rotation and then the `others`, which are dropped, in a durable table."""
-        out = self.nodes.like("x", durable=True)
+        """X @ rotation and then the `others`, which are dropped."""
+        out = self.nodes.like("x")
         shared = {"vectors": vectors, "rotation": rotation.astype(self.dtype), "others": others}
         runner.map(self._rejoin, self.nodes.blocks, out=out, **shared)
         others.drop()

@@ -84,7 +84,7 @@ def _agreement(runner: Runner, operator: Operator, nodes: Table, top: float, deg
     vectors, out = nodes.like("x"), nodes.like("agreement")
     runner.map(_draw_noise, nodes.blocks, operator=operator, nodes=nodes, out=vectors)
     for _ in range(_SMOOTHINGS):
-        vectors = filtered(runner, operator, vectors, degree, lowest_damped(degree, top), top, durable=False)
+        vectors = filtered(runner, operator, vectors, degree, lowest_damped(degree, top), top)
     runner.map(_compare_ends, nodes.blocks, operator=operator, vectors=vectors, out=out)
     vectors.drop()
     return out
