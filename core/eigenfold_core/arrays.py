@@ -28,6 +28,7 @@ class StoredArray:
 
     location: Location
     record: ArrayRecord
+    is_trusted: bool = False  # this job has just written or verified it, so it is not checked again
 
     @classmethod
     def plan(
@@ -94,14 +95,14 @@ class StoredArray:
         self.location.write("zarr.json", json.dumps(metadata).encode())
         return self.record.model_copy(update={"checksums": checksums})
 
-    def read_chunk(self, chunk: int, verify: bool = True) -> np.ndarray:
+    def read_chunk(self, chunk: int) -> np.ndarray:
         """The chunk's rows, read-only, once they match their checksum."""
         remedy = "restore it from a copy, roll back or fit again"
         try:
             data = self.location.read(self.key(chunk))
         except MissingError:
             raise DamagedError(f"{self.location}/{self.key(chunk)} is missing; {remedy}") from None
-        if verify and xxhash.xxh3_64_hexdigest(data) != self.record.checksums[chunk]:
+        if not self.is_trusted and xxhash.xxh3_64_hexdigest(data) != self.record.checksums[chunk]:
             raise DamagedError(f"{self.location}/{self.key(chunk)} fails its checksum; {remedy}")
         start, stop = self.span(chunk)
         rows = np.frombuffer(data, self.record.dtype).reshape(-1, *self.record.shape[1:])[: stop - start]

@@ -46,13 +46,14 @@ class Pointer(Record):
 class Version:
     location: Location
     manifest: Manifest
+    is_trusted: bool = False  # see `StoredArray`
 
     @property
     def name(self) -> str:
         return self.manifest.version
 
     def array(self, name: str) -> StoredArray:
-        return StoredArray(self.location / name, self.manifest.arrays[name])
+        return StoredArray(self.location / name, self.manifest.arrays[name], self.is_trusted)
 
     def verify(self, each: Callable[..., Iterable[object]] = map) -> None:
         """Check every chunk against its checksum. `each` may be a pool's `map`."""

@@ -83,8 +83,8 @@ class Draft:
         return max(1, min(runner.budget.slots, runner.budget.lone_task_bytes // int(1.05 * size)))
 
     def array(self, name: str) -> np.ndarray:
-        """A single-chunk array. It was just written, so it is not checked."""
-        return StoredArray(self.location / name, self.arrays[name]).read_chunk(0, verify=False)
+        """A single-chunk array."""
+        return StoredArray(self.location / name, self.arrays[name], is_trusted=True).read_chunk(0)
 
     def read(self, prefix: str, only: Container[str] | None = None) -> dict[str, np.ndarray]:
         names = (name.removeprefix(prefix) for name in self.arrays if name.startswith(prefix))

@@ -62,7 +62,7 @@ def run_fit(data: Any, store: Store, settings: Settings, weights: Any = None) ->
             journal.task_bytes = budget.task_bytes
             previous = _usable_version(runner, served.version, scanned)
             if previous and is_same_fit(previous, scanned.fingerprint, settings):
-                outcome = Outcome(previous, [], unchanged=True)
+                outcome = Outcome(replace(previous, is_trusted=False), [], unchanged=True)
             elif refusal := earlier_refusal(store, served, scanned.fingerprint, settings):
                 outcome = refusal
             else:
@@ -115,7 +115,7 @@ def _usable_version(runner: Runner, current: Version | None, scanned: Scan) -> V
     except DamagedError as error:
         log.warning("not reusing the current version: %s", error)
         return None
-    return current
+    return replace(current, is_trusted=isinstance(current.location, Folder))  # else each read is a new copy
 
 
 def _draft_name(journal: Journal, store: Store, settings: Settings, may_continue: bool) -> str:

@@ -97,7 +97,7 @@ def _align(
     """The alignment, the anchors' raw coordinates and served clusters, and what kept it from aligning."""
     hashes, anchors = job.scan.sample_hashes[:ANCHORS], job.scan.sample[:ANCHORS]
     own_frame = Alignment.first(hashes, len(fitted.factors), job.settings.n_components)
-    if (current := served.version) is None:
+    if (current := job.previous or served.version) is None:
         return own_frame, None, [served.fault] if served.fault else []
     if new_frame:
         return own_frame, None, ["it starts a new frame, which moves all coordinates"]

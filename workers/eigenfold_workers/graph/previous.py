@@ -81,9 +81,9 @@ class PreviousGraph:
         return vectors
 
     def _take_landmarks_values(self, block: int, nodes: Table, out: Table) -> None:
-        """They are in the nodes' order, so a block reads only its own part. The version was verified."""
+        """They are in the nodes' order, so a block reads only its own part."""
         values, origin = self.version.array(PROJECTOR + "values"), nodes.get(block, "origin")
-        out.put(block, vectors=values.read_chunk(0, verify=False).take(origin, axis=0, mode="clip"))
+        out.put(block, vectors=values.read_chunk(0).take(origin, axis=0, mode="clip"))
 
     def _gather_rows_vectors(self, runner: Runner, nodes: Table) -> Table:
         stored = self.version.array("eigenvectors")
