@@ -11,6 +11,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -28,8 +29,18 @@ _SERVICES = ("master", "volume", "filer", "s3")
 
 
 def free_ports(count):
+    """Ports that, on Linux, go to nobody who asks for any free one until this process ends.
+
+    Their sockets never listen, so they refuse connections and let a server with SO_REUSEADDR bind.
+    """
     with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+        holders = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for holder in holders:
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind((HOST, 0))
+        if sys.platform == "linux":  # elsewhere they would keep the server from binding too
+            atexit.register(stack.pop_all().close)
+        return [holder.getsockname()[1] for holder in holders]
 
 
 class S3Server:

@@ -24,6 +24,7 @@ from scale.harness import (
     assert_same_model,
     assert_tidy,
     command,
+    eventually,
     resumed,
     saved,
     with_fault,
@@ -50,6 +51,11 @@ def on_cluster(servers, data):
 
 
 def tasks_done(cluster):
+    """Once the workers are idle: the tasks of a fit that failed may still be running."""
+    eventually(lambda: not any(cluster.client.processing().values()))
+    eventually(
+        lambda: not any(cluster.client.run(lambda dask_worker: dask_worker.state.executing_count).values())
+    )
     return cluster.client.run(lambda dask_worker: dask_worker.state.executed_count)
 
 

@@ -15,7 +15,7 @@ from eigenfold_service.access import Access
 from eigenfold_service.client import Client, ServiceError
 from eigenfold_service.settings import ServerSettings
 from eigenfold_service.v1 import embedder_pb2 as pb
-from service.harness import health, metric, points, refusal, stub_for
+from service.harness import PATIENCE, health, metric, points, refusal, stub_for
 
 TOKEN, NEXT_TOKEN = "a" * 32, "b" * 32
 ROWS = points(3)
@@ -60,8 +60,8 @@ def pki(tmp_path_factory):
     )
 
 
-def failure(address, **options):
-    with Client(address, timeout=0.5, **options) as client, pytest.raises(ServiceError) as caught:
+def failure(address, timeout=0.5, **options):
+    with Client(address, timeout=timeout, **options) as client, pytest.raises(ServiceError) as caught:
         client.project(ROWS)
     return caught.value.code
 
@@ -75,7 +75,7 @@ def test_tls_with_a_token(version, start, pki):
         with Client(address, tls_ca=pki.authority, token=token) as client:
             version.check(client.project(ROWS), ROWS)
             version.check(*client.stream([ROWS]), ROWS)
-    assert failure(address, tls_ca=pki.authority, token="c" * 32) == StatusCode.UNAUTHENTICATED
+    assert failure(address, PATIENCE, tls_ca=pki.authority, token="c" * 32) == StatusCode.UNAUTHENTICATED
     assert failure(address, token=TOKEN) in NO_CONNECTION
     assert failure(address, tls_ca=pki.stranger["tls_cert"], token=TOKEN) in NO_CONNECTION
 

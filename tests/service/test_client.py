@@ -5,7 +5,7 @@ import itertools
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -13,10 +13,12 @@ import pytest
 from grpc import StatusCode
 
 from eigenfold_core.errors import InputError, MissingError, ResourceError
-from eigenfold_service import connection
+from eigenfold_service import connection, embedder
 from eigenfold_service.client import AsyncClient, Client, ServiceError
+from eigenfold_service.errors import status_of
 from eigenfold_service.server import serving
-from service.harness import COMPONENTS, WIDTH, eventually, metric, points, publish
+from s3_server import free_ports
+from service.harness import COMPONENTS, PATIENCE, WIDTH, eventually, metric, points, publish
 
 
 class BlockingAsyncClient:
@@ -111,7 +113,7 @@ def test_coordinates_past_the_limits_are_split_and_keep_their_order(version, sta
 def test_a_client_learns_the_lower_limits_of_a_restarted_server(store, version, connect):
     rows = points(100)
     with ExitStack() as first:
-        address = first.enter_context(serving(store, listen="0")).address
+        address = first.enter_context(serving(store, listen=str(*free_ports(1)))).address
         with connect(address) as client:
             version.check(client.project(rows), rows)
             first.close()
@@ -181,7 +183,7 @@ def test_a_timeout_is_reported(version, start, gate, connect):
         client.project(points(100))
 
 
-def test_a_refusal_for_overload_is_retried_even_for_a_large_request(store, start, gate, connect):
+def test_a_refusal_for_overload_is_retried_even_for_a_large_request(store, start, gate, connect, monkeypatch):
     version, rows = publish(store, width=384), points(1000, width=384)
     server = start(max_queue=1)
 
@@ -189,14 +191,20 @@ def test_a_refusal_for_overload_is_retried_even_for_a_large_request(store, start
         with connect(server.address) as client:
             return client.project(rows)
 
+    def refuse_once_there_is_room(*failure):
+        """The client's retries last little more than a second, which the first call might outlast."""
+        gate.opened.set()
+        wait([first], PATIENCE)
+        return status_of(*failure)
+
+    monkeypatch.setattr(embedder, "status_of", refuse_once_there_is_room)
     with ThreadPoolExecutor() as pool:
         first = pool.submit(project)
         eventually(lambda: gate.held)
         second = pool.submit(project)
-        eventually(lambda: metric(server, "requests_total", code="RESOURCE_EXHAUSTED"))
-        gate.opened.set()
         version.check(first.result(), rows)
         version.check(second.result(), rows)
+    assert metric(server, "requests_total", code="RESOURCE_EXHAUSTED") == 1
 
 
 def test_a_stream_answers_each_item_in_order(client, version):

@@ -24,6 +24,7 @@ from eigenfold_service.client import Client
 from eigenfold_service.connection import batch_request, stream_request
 from eigenfold_service.server import serving
 from eigenfold_service.v1.embedder_pb2_grpc import EmbedderStub
+from s3_server import free_ports
 from service.harness import (
     PATIENCE,
     ROOT,
@@ -124,7 +125,7 @@ def test_clients_ride_out_a_restart(store, version):
 
     with ThreadPoolExecutor(8) as pool:
         try:
-            with serving(store, listen="0") as server:
+            with serving(store, listen=str(*free_ports(1))) as server:
                 callers = [pool.submit(call_until_done, server.address) for _ in range(8)]
                 assert all(answered.acquire(timeout=PATIENCE) for _ in range(100))
             with serving(store, listen=server.address, metrics="0") as server:
@@ -166,6 +167,7 @@ def test_processes_share_the_port_and_the_model_and_a_dead_one_is_replaced(store
         first.kill()
         eventually(lambda: server.events("process ended"))
         check_on_many_connections(version)
+        eventually(lambda: metric(server, "process_restarts_total"))  # the dead one no longer counts
         eventually(lambda: metric(server, "ready_processes") == 2)
         assert metric(server, "process_restarts_total") == 1
         assert metric(server, "rows_total") == 40 * len(ROWS)

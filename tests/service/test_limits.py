@@ -53,13 +53,18 @@ def test_single_calls_past_the_limit_are_shed_and_the_server_recovers(version, s
     released, extend = threading.Event(), LinearProjector.extend
     monkeypatch.setattr(LinearProjector, "extend", lambda *given: released.wait(PATIENCE) and extend(*given))
     with stub_for(server.address) as stub:
+
+        def one_more_is_refused():
+            """By the server itself: while a backlog lasts, gRPC's core sheds calls as CANCELLED."""
+            calls.append(call := stub.Project.future(request))
+            time.sleep(0.1)
+            return call.done() and call.code() == StatusCode.RESOURCE_EXHAUSTED
+
         try:
             calls = [stub.Project.future(request) for _ in range(200)]
             eventually(lambda: sum(call.done() for call in calls) >= 180)  # while none can finish
-            eventually(
-                lambda: calls.append(stub.Project.future(request)) or time.sleep(0.1) or calls[-1].done()
-            )
-            assert calls[-1].code() == StatusCode.RESOURCE_EXHAUSTED
+            eventually(one_more_is_refused)
+            eventually(lambda: sum(not call.done() for call in calls) == 20)
         finally:
             released.set()
         codes = Counter(call.code() for call in calls)
@@ -72,6 +77,7 @@ def test_single_calls_past_the_limit_are_shed_and_the_server_recovers(version, s
 def test_an_abandoned_batch_stops_using_the_threads(version, start, gate, ending):
     server = start(threads=1)
     with stub_for(server.address) as stub:
+        stub.GetModel(pb.GetModelRequest())  # so that connecting takes none of the deadline
         call = stub.ProjectBatch.future(batch(16_000), timeout=1 if ending == "DEADLINE_EXCEEDED" else None)
         eventually(lambda: gate.held)
         if ending == "CANCELLED":
@@ -99,7 +105,8 @@ def test_calls_that_never_send_their_request_are_bounded(version, start):
             return stub.GetModel.future(pb.GetModelRequest()).code() == StatusCode.RESOURCE_EXHAUSTED
 
         eventually(is_full)
-        assert len(silent) <= 33
+        # A probe keeps its place for a moment after its answer, so some of them may have been refused.
+        eventually(lambda: sum(not call.done() for call in silent) <= 32)
         for call in silent:
             call.cancel()
         released.set()

@@ -76,7 +76,7 @@ def test_a_damaged_version_is_passed_over_until_it_is_restored(store, version, s
 
     write_axes(store, damaged.name, damaged.axes)
     until_current(server, damaged)
-    assert metric(server, "stale_processes") == 0
+    eventually(lambda: metric(server, "stale_processes") == 0)
 
 
 def test_a_version_that_stays_missing_is_logged_once(store, version, server, caplog):
@@ -173,7 +173,7 @@ def test_with_wait_the_server_is_not_serving_until_there_is_a_version(store):
 
 
 def test_fifty_swaps_under_sixteen_clients_fail_no_request_and_leak_nothing(store, version):
-    done, rows = threading.Event(), points(40)
+    done, rows, served = threading.Event(), points(40), set()
 
     def call_until_done(address, number):
         """Distinct answers by version. The bare stub retries nothing."""
@@ -183,10 +183,15 @@ def test_fifty_swaps_under_sixteen_clients_fail_no_request_and_leak_nothing(stor
                 if number % 2:
                     result = unpack_projection(stub.ProjectBatch(batch_request(rows, None)).projection)
                     answers.add((result.version, len(rows), result.coordinates.tobytes()))
+                    served.add(result.version)
                 else:
                     reply = stub.Project(pb.ProjectRequest(point=rows[0]))
                     answers.add((reply.version, 1, np.float32(reply.coordinates).tobytes()))
+                    served.add(reply.version)
         return answers
+
+    def until_served(version):
+        eventually(lambda: version.name in served or any(client.done() for client in clients))
 
     with ServeCommand(store) as server, ThreadPoolExecutor(16) as pool:
         process, usage = psutil.Process(server.ready().process.pid), []
@@ -199,14 +204,14 @@ def test_fifty_swaps_under_sixteen_clients_fail_no_request_and_leak_nothing(stor
                     eventually(lambda: metric(server, "stale_processes"))
                 else:
                     until_current(server, newer)
+                    until_served(newer)
                 usage.append((process.num_fds(), process.memory_info().rss))
         finally:
             done.set()
         answers = set().union(*(client.result() for client in clients))
-        assert len(mapped_versions(store, process.pid)) <= 4
+        eventually(lambda: len(mapped_versions(store, process.pid)) <= 4)
 
-    served = {name for name, _, _ in answers}
-    assert len(served) > 25
+    assert len(served - {version.name}) == 49
     assert damaged.name not in served
     for name, count, coordinates in answers:
         assert (

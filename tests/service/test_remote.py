@@ -23,7 +23,9 @@ class ReadOnlyS3(BaseHTTPRequestHandler):
     def do_GET(self):
         bucket, url = self.server, urlsplit(self.path)
         bucket.requests.append(url.path)
-        bucket.answering.wait(PATIENCE)
+        if not bucket.answering.is_set():
+            bucket.holding.set()
+            bucket.answering.wait(PATIENCE)
         file = bucket.root / url.path.removeprefix("/bucket/")
         if bucket.down:
             self.answer(503, b"")
@@ -65,6 +67,7 @@ def bucket(store, monkeypatch):
             False,
             threading.Event(),
         )
+        bucket.holding = threading.Event()
         bucket.answering.set()
         environment = {
             "AWS_ENDPOINT": f"http://127.0.0.1:{bucket.server_port}",
@@ -138,8 +141,7 @@ def test_serving_outlasts_an_outage(bucket, store, version, start):
     server = start(URL)
     with Client(server.address) as client:
         bucket.answering.clear()
-        asked = len(bucket.requests)
-        eventually(lambda: len(bucket.requests) > asked)
+        assert bucket.holding.wait(PATIENCE)
         current.check(client.project(ROWS), ROWS)
 
         bucket.down = True
@@ -168,4 +170,5 @@ def test_a_cache_folder_that_was_cleaned_away_is_not_blamed_on_the_version(
     shutil.rmtree(cache)
     publish(store, seed=1)
     eventually(lambda: metric(server, "stale_processes"))
-    assert "--cache-dir" in caplog.records[0].fields["cause"]
+    first = next(record for record in caplog.records if record.levelname == "WARNING")
+    assert "--cache-dir" in first.fields["cause"]

@@ -7,6 +7,7 @@ import time
 import numpy as np
 from grpc import StatusCode
 
+from eigenfold_service.engine import Engine
 from eigenfold_service.v1 import embedder_pb2 as pb
 from eigenfold_service.wire import pack_rows, unpack_projection
 from service.harness import eventually, metric, points, publish, refusal, stub_for
@@ -71,12 +72,13 @@ def test_an_open_stream_follows_the_current_version(store, version, server, stub
     assert stream.end() == []
 
 
-def test_requests_that_wait_are_projected_together(version, start, gate):
+def test_requests_that_wait_are_projected_together(version, start, gate, monkeypatch):
+    arrived, asked = [], Engine.asked
+    monkeypatch.setattr(Engine, "asked", lambda *given: arrived.append(given) or asked(*given))
     stream_requests = [request(points(10)), *(request(point) for point in points(40))]
     with stub_for(start(threads=1).address) as stub:
         responses = stub.ProjectStream(iter(stream_requests))
-        eventually(lambda: gate.held)
-        time.sleep(0.5)  # for the rest to arrive
+        eventually(lambda: gate.held and len(arrived) == len(stream_requests))
         gate.opened.set()
         assert len(list(responses)) == 41
     assert sum(gate.held) > 40
