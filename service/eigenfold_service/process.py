@@ -25,13 +25,19 @@ def serve_until_signalled(site: Site, number: int, on_ready: Callable[[], None])
 
     from eigenfold_service.server import Server  # here, so that a supervisor does without numba
 
+    # Until a replacement is warm, it leaves the connections to the processes that are.
+    is_replacement = site.counters[number].restarts > 0
     with Server(site, number) as server:
+        if not is_replacement:
+            server.listen()
         server.ready.add_done_callback(events.put)
         while ready := events.get():
             ready.result()
             blas().limit(limits=1)  # the server brings its own threads
             reuse_freed_memory(16 << 20, 32 << 20)  # a request is copied four times, and new pages are slow
             gc.freeze()  # or each full collection would walk numba's objects in the middle of a call
+            if is_replacement:
+                server.listen()
             on_ready()
 
 

@@ -44,12 +44,13 @@ def serving(store: PathLike | Location, **settings: Any) -> Iterator["Server"]:
     if checked.processes > 1:
         raise InputError("a server inside another program has one process; run `eigenfold serve` for more")
     with prepared_site(store, checked) as site, Server(site, 0) as server:
+        server.listen()
         server.ready.result()
         yield server
 
 
 class Server:
-    """Listens on entry, serves once `ready` is done, and drains on exit."""
+    """Loads from entry, takes calls from `listen`, answers them once `ready` is done, and drains on exit."""
 
     def __init__(self, site: Site, process: int) -> None:
         settings, counters = site.settings, site.counters[process]
@@ -62,7 +63,8 @@ class Server:
         self._engine = Engine(Catalog(loader, settings, counters), settings, counters)
         self._embedder, self._health = Embedder(self._engine), Health(counters)
 
-        self._grpc = _bound_server(settings, counters)
+        self._access = Access(settings)
+        self._grpc = _grpc_server(settings, self._access, counters)
         add_EmbedderServicer_to_server(self._embedder, self._grpc)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._grpc)
         reflection.enable_server_reflection(
@@ -70,9 +72,18 @@ class Server:
         )
 
     def __enter__(self) -> Self:
-        self._grpc.start()
         self._following = in_background(self._follow)
         return self
+
+    def listen(self) -> None:
+        try:
+            if self._access.tls:
+                self._grpc.add_secure_port(self.address, self._access.tls)
+            else:
+                self._grpc.add_insecure_port(self.address)
+        except RuntimeError:
+            raise ResourceError(f"cannot listen on {self.address}; choose another with --listen") from None
+        self._grpc.start()
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
@@ -98,8 +109,7 @@ class Server:
             self.ready.set_exception(error)
 
 
-def _bound_server(settings: ServerSettings, counters: Counters) -> grpc.Server:
-    access = Access(settings)
+def _grpc_server(settings: ServerSettings, access: Access, counters: Counters) -> grpc.Server:
     most_calls = settings.max_calls + settings.max_streams + settings.max_queue
     options = {
         "grpc.so_reuseport": settings.processes > 1,
@@ -111,17 +121,9 @@ def _bound_server(settings: ServerSettings, counters: Counters) -> grpc.Server:
         # Find the peers that vanished, whose streams would otherwise stay open.
         "grpc.keepalive_time_ms": 60_000,
     }
-    server = grpc.server(
+    return grpc.server(
         ThreadPoolExecutor(most_calls, "eigenfold-call"),  # made as needed, so no call waits for one
         interceptors=[TokenCheck(access.headers, counters)] if access.headers else None,
         options=list(options.items()),
         maximum_concurrent_rpcs=most_calls,
     )
-    try:
-        if access.tls:
-            server.add_secure_port(settings.listen, access.tls)
-        else:
-            server.add_insecure_port(settings.listen)
-    except RuntimeError:
-        raise ResourceError(f"cannot listen on {settings.listen}; choose another with --listen") from None
-    return server

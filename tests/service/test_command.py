@@ -181,6 +181,27 @@ def test_processes_share_the_port_and_the_model_and_a_dead_one_is_replaced(store
 
 
 @linux_only
+def test_a_replacement_takes_no_connection_until_it_is_warm(store, version):
+    with ServeCommand(store, "--processes", "2", "--wait") as server:
+        victim, survivor = psutil.Process(server.ready().process.pid).children()
+        away = (store / "promotions").rename(store / "away")  # so that the replacement cannot get warm
+        victim.kill()
+        eventually(lambda: server.events("process ended"))
+        eventually(lambda: metric(server, "process_restarts_total"))
+        eventually(lambda: metric(server, "stale_processes") == 2)
+        for _ in range(20):
+            with grpc.insecure_channel(server.address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
+                assert EmbedderStub(channel).ProjectBatch(batch_request(ROWS, None), timeout=PATIENCE)
+        away.rename(store / "promotions")
+        eventually(lambda: metric(server, "ready_processes") == 2)
+        (store / "promotions").rename(away)  # now only the replacement can answer
+        survivor.kill()
+        eventually(lambda: len(server.events("process ended")) == 2)
+        with Client(server.address) as client:
+            version.check(client.project(ROWS), ROWS)
+
+
+@linux_only
 def test_a_library_that_prints_does_not_keep_processes_from_being_ready(store, version, monkeypatch):
     monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")
     with ServeCommand(store, "--processes", "2") as server, Client(server.ready().address) as client:
