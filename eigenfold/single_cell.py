@@ -106,11 +106,13 @@ def _graph(model: Model) -> tuple[Any, Any]:
     (n, k), bandwidth = near.shape, model.report.bandwidth
     scale = np.full(n, bandwidth) if bandwidth else np.maximum(distances[:, (k - 1) // 2], 1e-100)
     kernel = np.maximum(np.exp(-(distances**2) / (scale[:, None] * scale[near])), 1e-30)
+    if model.settings.edges == "mutual":  # by distance, as no list names the later copies of a row
+        kernel[distances > distances[:, -1][near]] = 0
     given, weighed = (  # scanpy wants the older class
         sparse.csr_matrix(sparse_rows(values, near, n), dtype=np.float32, copy=True)
         for values in (distances, kernel)
     )
-    return given, (weighed.minimum if model.settings.edges == "mutual" else weighed.maximum)(weighed.T)
+    return given, weighed.maximum(weighed.T)
 
 
 @contextmanager

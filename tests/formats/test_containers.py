@@ -226,6 +226,16 @@ def test_only_mutual_edges_are_written_back_from_a_fit_on_those():
     np.testing.assert_array_equal(data.obsp["connectivities"].toarray() > 0, asks & asks.T)
 
 
+def test_a_copy_is_written_back_with_the_mutual_edges_of_its_original():
+    rows = reference.s_curve(300)
+    data = anndata.AnnData(np.vstack([rows, rows[:30]]))
+    eigenfold.fit(data, n_components=2, edges="mutual").write_back(data)
+    edges = data.obsp["connectivities"]
+    assert edges.data.all()
+    assert edges[300:].nnz > 30
+    np.testing.assert_array_equal(edges[300:, :300].toarray(), edges[:30, :300].toarray())
+
+
 def test_other_cells_are_not_written_to():
     with pytest.raises(InputError, match="not the cells of the fit"):
         eigenfold.fit(cells(), n_components=2).write_back(cells()[::-1].copy())
