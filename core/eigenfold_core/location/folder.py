@@ -139,7 +139,10 @@ class Folder(Location):
     def held(self) -> Iterator[None]:
         with self._explained("write", "lock"):
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / "lock").open("a")
+            try:
+                lock = (self.path / "lock").open("a")
+            except FileNotFoundError:  # its holder is deleting the folder
+                raise busy(self) from None
         with lock, ExitStack() as instead:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
