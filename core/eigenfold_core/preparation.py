@@ -85,6 +85,15 @@ class Preparation:
         """Whether `bound` is all of it."""
         return self.standard is None and self.front is None and self.metric not in ENCODED
 
+    @property
+    def reduces_sparse_rows(self) -> bool:
+        """Whether they are never dense at their full width."""
+        return self.front is not None and self._is_linear
+
+    @property
+    def _is_linear(self) -> bool:
+        return self.metric == "euclidean" or (self.metric == "cosine" and self.standard is None)
+
     def bound(self, encoded: np.ndarray, out: np.ndarray, status: np.ndarray) -> Callable[[], None]:
         """The step that shifts and scales, on these arrays."""
         is_direction = self.metric in UNIT_LENGTH
@@ -104,8 +113,7 @@ class Preparation:
 
     def before_front(self, rows: Matrix) -> tuple[Matrix, np.ndarray, np.ndarray]:
         """A matrix, the row to take from each of its rows, and their status. It stays sparse if it can."""
-        is_linear = self.metric == "euclidean" or (self.metric == "cosine" and self.standard is None)
-        if not (is_sparse(rows) and is_linear):
+        if not (is_sparse(rows) and self._is_linear):
             prepared, status = self._dense(rows)
             return prepared, np.zeros(len(self.shift)), status
         return self._sparse(rows)

@@ -67,7 +67,7 @@ class ModelInfo:
     max_message_bytes: int
     feature_names: list[str]
     n_clusters: int
-    accepts_sparse_rows: bool
+    max_sparse_rows: int
 
     @classmethod
     def unpack(cls, message: pb.GetModelResponse) -> "ModelInfo":
@@ -167,8 +167,8 @@ def batch_requests(
     rows: Matrix, names: list[str] | None, model: ModelInfo, t: float | None
 ) -> Iterator[pb.ProjectBatchRequest]:
     """Requests within the server's limits. All name one version, so a swap cannot split the answer."""
-    if is_sparse(rows) and model.accepts_sparse_rows and 2 * rows.nnz < math.prod(rows.shape):
-        for piece in _sparse_pieces(rows, model.piece_bytes(names), min(_PIECE_ROWS, model.max_rows)):
+    if is_sparse(rows) and model.max_sparse_rows and 2 * rows.nnz < math.prod(rows.shape):
+        for piece in _sparse_pieces(rows, model.piece_bytes(names), min(_PIECE_ROWS, model.max_sparse_rows)):
             packed = wire.pack_sparse_rows(piece, names)
             yield pb.ProjectBatchRequest(sparse_rows=packed, version=model.version, t=t)
         return

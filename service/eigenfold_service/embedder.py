@@ -133,7 +133,7 @@ class Embedder(EmbedderServicer):
             max_message_bytes=settings.max_message,
             feature_names=projector.feature_names,
             n_clusters=manifest.settings.clusters,
-            accepts_sparse_rows=True,
+            max_sparse_rows=self._engine.most_sparse_rows(projector),
         )
         return response, None
 

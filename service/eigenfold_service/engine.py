@@ -12,7 +12,7 @@ import numpy as np
 from grpc import ServicerContext, StatusCode
 
 from eigenfold_core.projectors import Projector
-from eigenfold_core.result import Matrix, Projection, joined
+from eigenfold_core.result import Matrix, Projection, is_sparse, joined
 from eigenfold_service import wire
 from eigenfold_service.catalog import Catalog
 from eigenfold_service.errors import PastLimitError, ServiceError
@@ -63,7 +63,15 @@ class Engine:
         rows = self.checked_rows(message)
         projector = model.projector.asked(message.names, request.t if request.HasField("t") else None)
         projector.check_width(rows.shape[1])
+        if is_sparse(rows) and rows.shape[0] > (most := self.most_sparse_rows(projector)):
+            raise PastLimitError(f"{rows.shape[0]} sparse rows are too many; send at most {most} a request")
         return projector, rows
+
+    def most_sparse_rows(self, projector: Projector) -> int:
+        """As many as would fill a message once they are dense, since the work goes by that size."""
+        prepare = projector.prepare
+        width = prepare.width if prepare.reduces_sparse_rows else projector.n_features
+        return max(1, min(self.settings.max_rows, self.settings.max_message // (4 * width)))
 
     def checked_rows(self, message: pb.Rows | pb.SparseRows) -> Matrix:
         rows, most = wire.unpack_rows(message), self.settings.max_rows

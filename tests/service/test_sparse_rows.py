@@ -26,20 +26,39 @@ def batch(values, columns, counts, **fields):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, bool])
-@pytest.mark.parametrize("limits", [{}, {"max_rows": 70}, {"max_message": "8KiB"}], ids=str)
-def test_they_are_split_by_their_own_size_and_keep_their_order(store, start, limits, dtype):
+@pytest.mark.parametrize("limits", [{}, {"max_rows": 70}, {"max_message": "128KiB"}], ids=str)
+def test_they_are_split_within_the_limits_and_keep_their_order(store, start, limits, dtype):
     version, server = publish(store, width=384), start(**limits)
     rows = sparse.vstack(
         [counts(300, 384, 0.01, dtype), counts(5, 384, 1, dtype), counts(300, 384, 0, dtype)]
     )
     with Client(server.address) as client:
         version.check(client.project(rows), rows.toarray())
+
+
+def test_behind_a_pca_they_are_split_by_their_own_size(store, start):
+    model = eigenfold.fit(counts(300, 384), store, n_components=3, pca=5)
+    rows, server = sparse.vstack([counts(600, 384, 0.01), counts(5, 384, 1)]), start(max_message="8KiB")
+    with Client(server.address) as client:
+        np.testing.assert_allclose(
+            client.project(rows).coordinates, model.project(rows).coordinates, atol=1e-5
+        )
     assert metric(server, "requests_total", method="ProjectBatch") < 12  # dense, 8 KiB would hold five rows
+
+
+def test_they_ask_for_no_more_work_than_a_dense_request_could(store, start):
+    publish(store, width=384)
+    with Client(start(max_message=100 * 384 * 4).address) as client:
+        assert client.model().max_sparse_rows == 100
+        client._stub.ProjectBatch(batch([], [], np.zeros(100), width=384))
+        error = refusal(client._stub.ProjectBatch, batch([], [], np.zeros(101), width=384))
+    assert error.code() == StatusCode.RESOURCE_EXHAUSTED
+    assert "at most 100" in error.details()
 
 
 def test_they_travel_dense_where_that_is_shorter_or_the_server_knows_no_other_way(client):
     model = client.model()
-    older = type(model)(**vars(model) | {"accepts_sparse_rows": False})
+    older = type(model)(**vars(model) | {"max_sparse_rows": 0})
     for told, density, field in (model, 0.1, "sparse_rows"), (model, 0.9, "rows"), (older, 0.1, "rows"):
         [request] = batch_requests(counts(50, WIDTH, density), None, told, None)
         assert [name for name in ("rows", "sparse_rows") if request.HasField(name)] == [field]

@@ -103,7 +103,7 @@ class GetModelRequest(_message.Message):
     def __init__(self, version: _Optional[str] = ...) -> None: ...
 
 class GetModelResponse(_message.Message):
-    __slots__ = ("version", "created", "method", "metric", "n_features", "n_components", "eigenvalues", "fitted_rows", "projection_error", "current_version", "servable_versions", "max_rows", "max_message_bytes", "feature_names", "n_clusters", "accepts_sparse_rows")
+    __slots__ = ("version", "created", "method", "metric", "n_features", "n_components", "eigenvalues", "fitted_rows", "projection_error", "current_version", "servable_versions", "max_rows", "max_message_bytes", "feature_names", "n_clusters", "max_sparse_rows")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CREATED_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
@@ -119,7 +119,7 @@ class GetModelResponse(_message.Message):
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     FEATURE_NAMES_FIELD_NUMBER: _ClassVar[int]
     N_CLUSTERS_FIELD_NUMBER: _ClassVar[int]
-    ACCEPTS_SPARSE_ROWS_FIELD_NUMBER: _ClassVar[int]
+    MAX_SPARSE_ROWS_FIELD_NUMBER: _ClassVar[int]
     version: str
     created: str
     method: str
@@ -135,8 +135,8 @@ class GetModelResponse(_message.Message):
     max_message_bytes: int
     feature_names: _containers.RepeatedScalarFieldContainer[str]
     n_clusters: int
-    accepts_sparse_rows: bool
-    def __init__(self, version: _Optional[str] = ..., created: _Optional[str] = ..., method: _Optional[str] = ..., metric: _Optional[str] = ..., n_features: _Optional[int] = ..., n_components: _Optional[int] = ..., eigenvalues: _Optional[_Iterable[float]] = ..., fitted_rows: _Optional[int] = ..., projection_error: _Optional[float] = ..., current_version: _Optional[str] = ..., servable_versions: _Optional[_Iterable[str]] = ..., max_rows: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., feature_names: _Optional[_Iterable[str]] = ..., n_clusters: _Optional[int] = ..., accepts_sparse_rows: _Optional[bool] = ...) -> None: ...
+    max_sparse_rows: int
+    def __init__(self, version: _Optional[str] = ..., created: _Optional[str] = ..., method: _Optional[str] = ..., metric: _Optional[str] = ..., n_features: _Optional[int] = ..., n_components: _Optional[int] = ..., eigenvalues: _Optional[_Iterable[float]] = ..., fitted_rows: _Optional[int] = ..., projection_error: _Optional[float] = ..., current_version: _Optional[str] = ..., servable_versions: _Optional[_Iterable[str]] = ..., max_rows: _Optional[int] = ..., max_message_bytes: _Optional[int] = ..., feature_names: _Optional[_Iterable[str]] = ..., n_clusters: _Optional[int] = ..., max_sparse_rows: _Optional[int] = ...) -> None: ...
 
 class Rows(_message.Message):
     __slots__ = ("values", "width", "dtype", "names")
