@@ -22,7 +22,8 @@ from eigenfold_service.v1 import embedder_pb2 as pb
 from eigenfold_service.v1.embedder_pb2_grpc import EmbedderStub
 
 CLIENTS, SWAPS, DAMAGED_SWAP = 16, 50, 25
-OVERLOAD, OVERLOAD_SECONDS, OVERLOAD_BYTES = 10, 5, 256 << 10
+OVERLOAD, OVERLOAD_SECONDS = 10, 5
+OVERLOAD_ROWS = 384  # a request; with far fewer, the generator itself cannot keep the rate
 
 
 def swaps(store: Path, rows: np.ndarray) -> None:
@@ -97,7 +98,7 @@ def _call_until(done: threading.Event, server: Server, rows: np.ndarray, size: i
 
 def overload(store: Path, rows: np.ndarray) -> None:
     """One projecting thread, so that the load's own generator has a core to run on."""
-    size = OVERLOAD_BYTES // rows[0].nbytes
+    size = OVERLOAD_ROWS
     requests = [batch_request(rows[at : at + size], None) for at in range(0, len(rows) - size, size)]
     with eigenfold_server(store, "--threads", "1") as server, server.stub() as stub:
         _serial_seconds(stub, requests)
