@@ -34,6 +34,7 @@ def test_they_are_split_within_the_limits_and_keep_their_order(store, start, lim
     )
     with Client(server.address) as client:
         version.check(client.project(rows), rows.toarray())
+    assert metric(server, "requests_total", method="ProjectBatch") < 12
 
 
 def test_behind_a_pca_they_are_split_by_their_own_size(store, start):
