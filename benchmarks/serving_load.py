@@ -98,8 +98,8 @@ def _call_until(done: threading.Event, server: Server, rows: np.ndarray, size: i
 
 def overload(store: Path, rows: np.ndarray) -> None:
     """One projecting thread, so that the load's own generator has a core to run on."""
-    size = OVERLOAD_ROWS
-    requests = [batch_request(rows[at : at + size], None) for at in range(0, len(rows) - size, size)]
+    starts = range(0, len(rows) - OVERLOAD_ROWS, OVERLOAD_ROWS)
+    requests = [batch_request(rows[at : at + OVERLOAD_ROWS], None) for at in starts]
     with eigenfold_server(store, "--threads", "1") as server, server.stub() as stub:
         _serial_seconds(stub, requests)
         before = _serial_seconds(stub, requests)
@@ -123,7 +123,9 @@ def overload(store: Path, rows: np.ndarray) -> None:
         after = _serial_seconds(stub, requests)
 
     offered = count / (stopped - started)
-    print(f"capacity {capacity:.0f} batches/s of {size} rows; offered {offered / capacity:.1f}x that")
+    print(
+        f"capacity {capacity:.0f} batches/s of {OVERLOAD_ROWS} rows; offered {offered / capacity:.1f}x that"
+    )
     for code, number in Counter(code for code, _ in outcomes).items():
         median, p99 = np.percentile([took for ended, took in outcomes if ended == code], [50, 99]) * 1e3
         print(f"{code:20}{number:7} calls, median {median:.1f} ms, p99 {p99:.1f} ms")

@@ -62,12 +62,14 @@ def run_fit(data: Any, store: Store, settings: Settings, weights: Any = None) ->
             journal.task_bytes = budget.task_bytes
             previous = _usable_version(runner, served.version, scanned)
             if previous and is_same_fit(previous, scanned.fingerprint, settings):
-                outcome = Outcome(replace(previous, is_trusted=False), [], unchanged=True)
+                outcome = Outcome(previous, [], unchanged=True)
             elif refusal := earlier_refusal(store, served, scanned.fingerprint, settings):
                 outcome = refusal
             else:
                 name = _draft_name(journal, store, settings, may_continue=isinstance(scratch, Folder))
                 draft = Draft(store.folder_of(name))
+                if previous and isinstance(previous.location, Folder):  # elsewhere each read is a new copy
+                    previous = replace(previous, is_trusted=True)
                 job = Job(runner, journal, scanned, settings.model, draft, previous)
                 fitted = method_for(settings).fit(job)
                 manifest = finish(job, fitted, labels, name, served, settings)
@@ -115,7 +117,7 @@ def _usable_version(runner: Runner, current: Version | None, scanned: Scan) -> V
     except DamagedError as error:
         log.warning("not reusing the current version: %s", error)
         return None
-    return replace(current, is_trusted=isinstance(current.location, Folder))  # else each read is a new copy
+    return current
 
 
 def _draft_name(journal: Journal, store: Store, settings: Settings, may_continue: bool) -> str:

@@ -87,7 +87,7 @@ class Scratch:
 
     def write_out(self, table: str) -> None:
         """Move those of a table's arrays that are in memory to the location."""
-        for key in [key for key in list(self._kept) if key.startswith(f"{table}/")]:
+        for key in self._kept_keys(table):
             if (array := self.reclaim(key)) is not None:
                 self.put(table, key.removeprefix(f"{table}/"), array, durable=True)
 
@@ -141,13 +141,16 @@ class Scratch:
 
     def drop(self, table: str) -> None:
         with self._lock:
-            for key in [key for key in self._kept if key.startswith(f"{table}/")]:
+            for key in self._kept_keys(table):
                 self.room += _held_bytes(self._kept.pop(key))
             if (written := self._written.pop(table, math.inf)) > _SLOW_TO_DELETE:
                 self._deleting.append(self._deleter.submit(self.location.clear, table))
                 return
         if written:
             self.location.clear(table)
+
+    def _kept_keys(self, table: str) -> list[str]:
+        return [key for key in list(self._kept) if key.startswith(f"{table}/")]  # other threads may add some
 
     def _whole(self, key: str) -> np.ndarray:
         if (array := self._open.get(key)) is None:  # threads share one mapping

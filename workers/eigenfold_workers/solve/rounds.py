@@ -108,7 +108,7 @@ def solve(
 
     while True:
         seen, passes = solver.measure(state.vectors), state.passes + 1
-        if seen.excess > 1 and state.passes and state is not recorded:  # the last round needs no record
+        if seen.excess > 1 and state.passes and not state.vectors.durable:  # the last round needs no record
             state = state.model_copy(update={"vectors": state.vectors.made_durable()})
             journal.record("round", depends, state)
             if recorded:
@@ -123,12 +123,12 @@ def solve(
                 f"after {passes} passes the eigenvectors' error is {error:.2g}, not "
                 f"{settings.tolerance}; raise max_passes or tolerance, or use more neighbors"
             )
-        stale, state = state, solver.next_round(state, seen)
-        if stale is not recorded:
-            stale.vectors.drop()
+        stale, state = state.vectors, solver.next_round(state, seen)
+        if not stale.durable:
+            stale.drop()
 
     vectors = solver.space.result(runner, state.vectors, seen.rotation[:, 1 : count + 1])
-    if state is not recorded:
+    if not state.vectors.durable:
         state.vectors.drop()
     return Eigenpairs(
         vectors=vectors,
