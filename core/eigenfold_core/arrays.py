@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import xxhash
@@ -66,12 +67,13 @@ class StoredArray:
     def key(self, chunk: int) -> str:
         return f"c/{chunk}" + "/0" * (len(self.record.shape) - 1)
 
-    def write_chunk(self, chunk: int, *pieces: np.ndarray) -> str:
-        """Store consecutive pieces as one chunk, and return its checksum."""
+    def write_chunk(self, chunk: int, *pieces: np.ndarray, file: Path | None = None) -> str:
+        """Store consecutive pieces as one chunk, or link a `file` of just those. Returns the checksum."""
         parts = [bytes_of(piece.astype(self.record.dtype, copy=False)) for piece in pieces]
         padding = self.record.chunk_rows - sum(map(len, pieces))  # Zarr stores the last chunk at full size
         parts.append(memoryview(bytes(padding * self.row_bytes)))
-        self.location.write(self.key(chunk), *parts)
+        if not (file and self.location.link(self.key(chunk), file)):
+            self.location.write(self.key(chunk), *parts)
         digest = xxhash.xxh3_64()
         for part in parts:
             digest.update(part)

@@ -26,8 +26,13 @@ def reuse_freed_memory(block_bytes: int, kept_bytes: int) -> None:
 
 
 def release_free_memory() -> None:
-    """Hand freed memory back to the system; glibc would keep it resident."""
+    """Hand freed memory back to the system, now and from now on."""
     # Left to adapt, each thread's heap would keep 64 MB that trimming does not reach.
     reuse_freed_memory(8_000_000, 16_000_000)
+    trim_heaps()
+
+
+def trim_heaps() -> None:
+    """Hand freed memory back to the system; glibc would keep it resident."""
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

@@ -90,7 +90,7 @@ def test_losing_the_scheduler_is_an_error(few, tmp_path, store):
             at_message("kernel: started", cluster.scheduler.kill),
         ):
             eigenfold.fit(few, store, scheduler=cluster.address)
-    assert list(store.glob("scratch/*/graph-*"))
+    assert list(store.glob("scratch/*/lists-*"))
 
 
 @pytest.mark.parametrize("package", ["eigenfold_workers", "zarr"])

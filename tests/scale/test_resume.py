@@ -1,11 +1,14 @@
 """A fit that is killed, or finds its disk full, goes on where it stopped."""
 
+import errno
 import re
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 import eigenfold
 from eigenfold_core.errors import ResourceError
@@ -68,7 +71,7 @@ def test_a_driver_killed_while_it_commits_leaves_one_version(data, rows, store, 
 
 def test_a_stage_that_lost_a_file_is_done_again(data, rows, store, undisturbed, caplog):
     interrupted("solve: started", data, store)
-    next(store.glob("scratch/*/graph-*/*.npy")).unlink()
+    next(store.glob("scratch/*/lists-*/*")).unlink()
     model = eigenfold.fit(data, store, **SETTINGS)
     assert resumed(caplog) == ("cells",)
     assert_same_model(model, undisturbed, rows)
@@ -128,6 +131,43 @@ def test_another_kernel_or_method_takes_the_graph_of_the_current_version(change,
     assert not [line for line in caplog.messages if line.startswith("probing")]
     np.testing.assert_array_equal(np.asarray(second.neighbors()[0]), np.asarray(first.neighbors()[0]))
     assert relative_rms(second.embedding, eigenfold.fit(data, **settings, **change).embedding) < 0.01
+
+
+@pytest.mark.parametrize(("array", "finished"), [("values", 3), ("rows", 0)])
+def test_damage_to_a_file_that_a_stage_shares_with_the_draft_voids_the_stage(
+    array, finished, data, rows, store, caplog
+):
+    interrupted("write: started", data, store, landmarks="all")
+    next(store.glob(f"versions/*/projector/{array}/c/0/0")).write_bytes(b"")
+    model = eigenfold.fit(data, store, **SETTINGS | {"landmarks": "all"})
+    assert resumed(caplog) == STAGES[:finished]
+    assert_same_model(model, eigenfold.fit(data, **SETTINGS | {"landmarks": "all"}), rows)
+
+
+@pytest.mark.parametrize("case", ["usual", "scratch elsewhere", "another file system"])
+def test_a_version_is_the_same_whether_it_shares_files_with_scratch_or_copies_them(
+    case, data, store, tmp_path, monkeypatch
+):
+    def refuse(self, file, link=Path.hardlink_to):
+        if "scratch" in file.relative_to(store).parts:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        link(self, file)
+
+    def arrays(of):
+        names = "projector/rows", "projector/values", "graph/lists"
+        return [zarr.open_array(next(of.glob("versions/*")) / name)[:] for name in names]
+
+    settings = SETTINGS | {"landmarks": "all"}
+    eigenfold.fit(data, tmp_path / "first", **settings)
+    if case == "another file system":
+        monkeypatch.setattr(Path, "hardlink_to", refuse)
+    settings |= {"scratch": str(tmp_path / "elsewhere")} if case == "scratch elsewhere" else {}
+    interrupted("write: started", data, store, **settings)
+    version = next(store.glob("versions/*"))
+    assert (version / "projector/rows/c/0/0").stat().st_nlink == (2 if case == "usual" else 1)
+    eigenfold.fit(data, store, **settings)
+    assert all(file.stat().st_nlink == 1 for file in version.rglob("*") if file.is_file())
+    np.testing.assert_equal(arrays(store), arrays(tmp_path / "first"))
 
 
 def test_scratch_elsewhere_is_cleaned_and_other_files_there_stay(data, store, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -29,6 +30,11 @@ class Column:
     size: int | None = None  # by default one row for each of the table's
     dtype: type | None = None  # to store; by default the table's
 
+    @property
+    def file(self) -> Path | None:
+        """One that can serve as the only chunk."""
+        return None if self.dtype else self.table.file_of(self.name)
+
     def pieces(self, start: int, stop: int) -> Iterator[np.ndarray]:
         if self.size is None:
             return self.table.pieces(self.name, start, stop)
@@ -50,7 +56,7 @@ class Draft:
         planned = {}
         for name, column in columns.items():
             like, size = column.table.get(0, column.name, 0, 1), column.size or column.table.size
-            most = size if whole else chunk_rows(like.nbytes)
+            most = size if whole or column.file else chunk_rows(like.nbytes)
             planned[name] = StoredArray.plan(
                 self.location / (prefix + name), (size, *like.shape[1:]), column.dtype or like.dtype, most
             )
@@ -92,4 +98,4 @@ class Draft:
 
 
 def _copy_chunk(array: StoredArray, column: Column, chunk: int) -> str:
-    return array.write_chunk(chunk, *column.pieces(*array.span(chunk)))
+    return array.write_chunk(chunk, *column.pieces(*array.span(chunk)), file=column.file)

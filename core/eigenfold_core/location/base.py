@@ -4,6 +4,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 from typing import Any
 
 from eigenfold_core.errors import InputError
@@ -52,6 +53,10 @@ class Location(ABC):
     @abstractmethod
     def held(self) -> AbstractContextManager[None]:
         """Hold a folder until the block ends or the process dies."""
+
+    def link(self, key: str, file: Path) -> bool:
+        """Make `key` another name of a file that will not change. False where that cannot be done."""
+        return False
 
     def sync(self) -> None:  # noqa: B027  (an object store's writes are durable)
         """Make all that was written here so far survive a power cut."""

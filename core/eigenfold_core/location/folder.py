@@ -90,6 +90,15 @@ class Folder(Location):
         except MissingError:
             self.write(key, *parts)
 
+    def link(self, key: str, file: Path) -> bool:
+        target = self.path / key
+        with suppress(OSError):  # another file system, or one without hard links
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)
+            target.hardlink_to(file)
+            return True
+        return False
+
     def create(self, key: str, data: bytes) -> bool:
         with self._staged(key, (data,), durable=True) as partial:
             try:

@@ -110,7 +110,7 @@ class Journal:
 
     def _stored_bytes(self, table: str) -> int:
         sizes = self._scratch.location.sizes(table)
-        return sum(size for key, size in sizes.items() if key.endswith(".npy"))
+        return sum(size for key, size in sizes.items() if not key.endswith(".partial"))
 
     def _digest(self, depends: object) -> str:
         return xxhash.xxh3_64_hexdigest(to_json([code_digest(), self.basis, depends]))

@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from operator import call
 from typing import Any, TypeVar
 
 import dask.threaded
 
 from eigenfold_core.native import blas, release_free_memory
 from eigenfold_workers.execution.budget import Budget
-from eigenfold_workers.execution.scratch import Scratch
+from eigenfold_workers.execution.scratch import Scratch, Table
 
 Result = TypeVar("Result")
 log = logging.getLogger("eigenfold")
@@ -36,6 +37,13 @@ class Runner(ABC):
 
     def one(self, task: Callable[..., Result], *arguments: Any, **shared: Any) -> Result:
         return self.map(task, *([argument] for argument in arguments), **shared)[0]
+
+    def made_durable(self, table: Table, join: str = "") -> Table:
+        """The table, once it would outlive the process. A version may share the column `join` with it."""
+        table, steps = self.scratch.writing_out(table, join)
+        if steps:
+            self.map(call, steps)
+        return table
 
     def start(self, wait_for_disk: Callable[[], None]) -> None:
         """Run this on the driver, behind the tasks."""

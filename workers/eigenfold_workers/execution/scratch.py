@@ -4,15 +4,14 @@ On a cluster every array is written once under a name of its own, so a task may 
 worker loses nothing. On one machine, short-lived arrays stay in memory for as long as there is room.
 """
 
-import io
 import itertools
 import math
-import re
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -25,20 +24,23 @@ from eigenfold_core.grouping import group_by, ranges_of, starts_of, take_rows
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_core.location import Folder, Location
+from eigenfold_core.native import trim_heaps
+from eigenfold_workers.execution.npy import HEADER_BYTES, fetch_header, header_of, parse_header
 
-_HEADER_BYTES = 128  # of a .npy file with one or two plain dimensions
-_HEADER = re.compile(rb"'descr': '([^']+)', 'fortran_order': False, 'shape': \(([\d, ]*)\)")
 _REQUEST_BYTES = 500_000  # what an object store could have sent in the time that one request takes
 _MOST_FETCHED_SINGLY = 4096
 _REQUESTS_AT_ONCE = 8
 _SLOW_TO_DELETE = 250_000_000  # bytes; the disk may be busy writing them
+_WORTH_TRIMMING = 32_000_000  # bytes
+_MOST_JOINED = 512_000_000  # bytes; one thread writes them, and a later fit maps them at once
 Fetched = TypeVar("Fetched")
 
 
 class Scratch:
-    def __init__(self, location: Location, room: int = 0) -> None:
+    def __init__(self, location: Location, room: int = 0, is_in_store: bool = False) -> None:
         self.location = location
         self.room = room  # bytes that may still be kept in memory
+        self.is_in_store = is_in_store  # so its files have the store's permissions, and may be linked there
         self.bytes_read = self.bytes_written = 0  # of the location, by this process
         self._kept: dict[str, np.ndarray] = {}
         self._open: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
@@ -65,7 +67,6 @@ class Scratch:
 
     def put(self, table: str, key: str, array: np.ndarray, durable: bool, dead: str = "") -> None:
         """`dead` is the key of an array whose last reader is the caller."""
-        key = f"{table}/{key}"
         array = np.ascontiguousarray(array)
         size = _held_bytes(array)
         with self._lock:
@@ -74,22 +75,32 @@ class Scratch:
                 self._kept[key] = read_only(array)
                 self._buffers = {use: b for use, b in self._buffers.items() if b.base is not array.base}
                 return
-            if table in self._written:
-                self._written[table] += array.nbytes + _HEADER_BYTES
-            self.bytes_written += array.nbytes
-        header = io.BytesIO()
-        np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+        self._count(table, array.nbytes)
         # On a cluster a task may run twice, and read the dead array again.
         if dead and self.room and not durable and isinstance(self.location, Folder):
-            self.location.write_over(dead, key, header.getvalue(), bytes_of(array))
+            self.location.write_over(dead, key, header_of(array), bytes_of(array))
         else:
-            self.location.write(key, header.getvalue(), bytes_of(array))
+            self.location.write(key, header_of(array), bytes_of(array))
 
-    def write_out(self, table: str) -> None:
-        """Move those of a table's arrays that are in memory to the location."""
-        for key in self._kept_keys(table):
-            if (array := self.reclaim(key)) is not None:
-                self.put(table, key.removeprefix(f"{table}/"), array, durable=True)
+    def writing_out(self, table: "Table", join: str) -> tuple["Table", list[Callable[[], None]]]:
+        """The table as a durable one, and the steps that move its arrays in memory to the location.
+
+        Where it can, the column `join` becomes one file of plain bytes, which a version can have as a chunk.
+        """
+        keys, joined = self._kept_keys(table.name), {}
+        steps: list[Callable[[], None]] = []
+        blocks = [table.key(block, join) for block in table.blocks]
+        if self.is_in_store and set(blocks) <= set(keys):
+            like = self._kept[blocks[0]]
+            if 0 < table.size * like[:1].nbytes <= _MOST_JOINED:
+                joined[join] = like.dtype.name, like.shape[1:]
+                steps.append(partial(self._join, table.name, table.joined_key(join), blocks))
+                keys = [key for key in keys if key not in blocks]
+        steps += [partial(self._write_out, table.name, key) for key in keys]
+        return table.model_copy(update={"durable": True, "joined": joined}), steps
+
+    def get_joined(self, key: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+        return self._whole(key, (shape, np.dtype(dtype)))
 
     def get(self, key: str, start: int = 0, stop: int | None = None, share: float = 1) -> np.ndarray:
         """Rows `start` to `stop` of an array, read-only. The caller will look at this `share` of them."""
@@ -98,20 +109,22 @@ class Scratch:
         if self.is_mapped or (start, stop) == (0, None):
             rows = self._whole(key)[start:stop]
         else:
-            shape, dtype = _fetch_header(self.location, key)
+            shape, dtype = fetch_header(self.location, key)
             size, stop = math.prod(shape[1:]) * dtype.itemsize, shape[0] if stop is None else stop
-            data = self.location.read(key, _HEADER_BYTES + start * size, _HEADER_BYTES + stop * size)
+            data = self.location.read(key, HEADER_BYTES + start * size, HEADER_BYTES + stop * size)
             rows = read_only(np.frombuffer(data, dtype).reshape(stop - start, *shape[1:]))
+        return self.counted(rows, share)
+
+    def counted(self, rows: np.ndarray, share: float) -> np.ndarray:
         self.bytes_read += int(rows.nbytes * share)
         return rows
 
     def reclaim(self, key: str) -> np.ndarray | None:
         """The array itself, to be overwritten by its last reader, if it is in this process's memory."""
-        with self._lock:
-            if (array := self._kept.pop(key, None)) is not None:
-                self.room += _held_bytes(array)
-                array = array.view()
-                array.flags.writeable = True
+        if key not in self._kept:
+            return None
+        array = self._release(key).view()
+        array.flags.writeable = True
         return array
 
     def buffer(self, use: str, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
@@ -152,12 +165,35 @@ class Scratch:
     def _kept_keys(self, table: str) -> list[str]:
         return [key for key in list(self._kept) if key.startswith(f"{table}/")]  # other threads may add some
 
-    def _whole(self, key: str) -> np.ndarray:
+    def _count(self, table: str, size: int) -> None:
+        with self._lock:
+            if table in self._written:
+                self._written[table] += size + HEADER_BYTES
+            self.bytes_written += size
+
+    def _write_out(self, table: str, key: str) -> None:
+        self.put(table, key, self._release(key), durable=True)
+
+    def _join(self, table: str, key: str, blocks: list[str]) -> None:
+        parts = [bytes_of(self._release(block)) for block in blocks]
+        self._count(table, size := sum(map(len, parts)))
+        if size > _WORTH_TRIMMING:  # so that the file takes the pages of what the stage has dropped
+            trim_heaps()
+        self.location.write(key, *parts)
+
+    def _release(self, key: str) -> np.ndarray:
+        with self._lock:
+            array = self._kept.pop(key)
+            self.room += _held_bytes(array)
+        return array
+
+    def _whole(self, key: str, form: tuple[tuple[int, ...], np.dtype] | None = None) -> np.ndarray:
+        """A file without a header needs its shape and type."""
         if (array := self._open.get(key)) is None:  # threads share one mapping
             data = self.location.read(key)
             try:
-                shape, dtype = _parse_header(bytes(data[:_HEADER_BYTES]))
-                array = np.ndarray(shape, dtype, data, _HEADER_BYTES)
+                shape, dtype = form or parse_header(bytes(data[:HEADER_BYTES]))
+                array = np.ndarray(shape, dtype, data, 0 if form else HEADER_BYTES)
             except (ValueError, TypeError):
                 raise DamagedError(f"{self.location}/{key} is cut short; delete {self.location}") from None
             array.flags.writeable = False
@@ -170,20 +206,6 @@ def _held_bytes(array: np.ndarray) -> int:
     return array.base.nbytes if isinstance(array.base, np.ndarray) else array.nbytes
 
 
-@lru_cache(maxsize=4096)
-def _parse_header(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
-    """NumPy's own reader calls `ast`, which fails at random under threads in Python 3.11.7."""
-    if (found := _HEADER.search(header)) is None:
-        raise ValueError("not a .npy header")
-    return tuple(map(int, re.findall(rb"\d+", found[2]))), np.dtype(found[1].decode())
-
-
-@lru_cache(maxsize=16_384)
-def _fetch_header(location: Location, key: str) -> tuple[tuple[int, ...], np.dtype]:
-    """No key is used for two arrays, so a header need be fetched only once."""
-    return _parse_header(bytes(location.read(key, 0, _HEADER_BYTES)))
-
-
 class Table(BaseModel):
     """Named arrays in numbered blocks. Block b holds the rows starts[b] to starts[b + 1]."""
 
@@ -193,6 +215,7 @@ class Table(BaseModel):
     name: str
     starts: list[int]
     durable: bool
+    joined: dict[str, tuple[str, tuple[int, ...]]] = {}  # columns in one file, with a row's type and shape
 
     @field_validator("scratch", mode="before")
     @classmethod
@@ -214,9 +237,17 @@ class Table(BaseModel):
         """A new, empty table with the same blocks."""
         return self.scratch.table(label, self.starts, durable)
 
-    def made_durable(self) -> "Table":
-        self.scratch.write_out(self.name)
-        return self.model_copy(update={"durable": True})
+    def key(self, block: int, column: str) -> str:
+        return f"{self.name}/{column}.{block}.npy"
+
+    def joined_key(self, column: str) -> str:
+        return f"{self.name}/{column}.bytes"
+
+    def file_of(self, column: str) -> Path | None:
+        """The file that holds all of a joined column, and nothing else."""
+        location = self.scratch.location
+        is_joined = column in self.joined and self.scratch.is_in_store
+        return location.path / self.joined_key(column) if is_joined and isinstance(location, Folder) else None
 
     def sized(self, sizes: Sequence[int]) -> "Table":
         """This table, now that the sizes of its blocks are known."""
@@ -225,16 +256,20 @@ class Table(BaseModel):
     def put(self, block: int, over: "Table | None" = None, /, **columns: np.ndarray) -> None:
         """The same arrays of the table `over` may be overwritten, which is quicker than taking new pages."""
         for column, array in columns.items():
-            key = f"{column}.{block}.npy"
-            self.scratch.put(self.name, key, array, self.durable, f"{over.name}/{key}" if over else "")
+            dead = over.key(block, column) if over else ""
+            self.scratch.put(self.name, self.key(block, column), array, self.durable, dead)
 
     def get(
         self, block: int, column: str, start: int = 0, stop: int | None = None, share: float = 1
     ) -> np.ndarray:
-        return self.scratch.get(f"{self.name}/{column}.{block}.npy", start, stop, share)
+        if column not in self.joined:
+            return self.scratch.get(self.key(block, column), start, stop, share)
+        dtype, row = self.joined[column]
+        whole = self.scratch.get_joined(self.joined_key(column), dtype, (self.size, *row))
+        return self.scratch.counted(whole[slice(*self.span(block))][start:stop], share)
 
     def reclaim(self, block: int, column: str) -> np.ndarray | None:
-        return self.scratch.reclaim(f"{self.name}/{column}.{block}.npy")
+        return self.scratch.reclaim(self.key(block, column))
 
     def for_update(self, block: int, column: str) -> np.ndarray:
         """A writable array for the block's last reader: the array itself where that is safe, else a copy."""

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING
 
 from eigenfold_core.errors import ResourceError
-from eigenfold_core.location import Location
+from eigenfold_core.location import Folder, Location
 from eigenfold_core.settings import RunSettings
 from eigenfold_workers.execution.budget import Budget, enough_memory, machine_memory, readable
 from eigenfold_workers.execution.runner import Runner, ThreadRunner
@@ -67,11 +67,18 @@ class Session(ExitStack):
             self._cluster.check_code_and_input(check_input)
         self.enter_context(scratch.held())
         if not self._cluster:
-            return self.enter_context(closing(ThreadRunner(budget, Scratch(scratch, budget.kept_bytes))))
+            kept = Scratch(scratch, budget.kept_bytes, _is_within(scratch, output))
+            return self.enter_context(closing(ThreadRunner(budget, kept)))
         from eigenfold_workers.execution.cluster import ClusterRunner
 
         self._cluster.check_sharing([scratch, output])
         return self.enter_context(closing(ClusterRunner(budget, Scratch(scratch), self._cluster)))
+
+
+def _is_within(inner: Location, outer: Location) -> bool:
+    if isinstance(inner, Folder) and isinstance(outer, Folder):
+        return inner.path.resolve().is_relative_to(outer.path.resolve())
+    return False
 
 
 def _has_active_client() -> bool:

@@ -95,7 +95,7 @@ def build_nodes(
         mail=mail,
     )
     cuts = _cut_into_blocks(runner, np.diff(sum(posted)), row_cost)
-    table, replies = scratch.table("nodes", durable=True), scratch.table("replies")
+    table, replies = scratch.table("nodes"), scratch.table("replies")
     built = runner.map(
         _build_block,
         range(len(cuts) - 1),
@@ -119,6 +119,7 @@ def build_nodes(
     runner.map(_number_rows, slabs.numbers, answers, mail=mail, nodes=table, of_rows=of_rows)
     mail.drop()
     replies.drop()
+    table = runner.made_durable(table, join="rows")
     renumbered = previous.renumber(runner, table, cuts) if previous else None
     log.info("%d distinct rows in %d blocks", table.size, len(table.blocks))
     return Nodes(table=table, of_rows=of_rows, layout=layout, renumbered=renumbered, n_features=n_features)

@@ -105,16 +105,15 @@ def build_graph(
             recall, is_enough = measure()
             if is_enough:
                 break
-        final = lists.like("graph", durable=True)
-        if is_enough and all(runner.map(_keep_if_full, blocks, lists=lists, out=final)):
-            for table in (layout, lists, radii):
+        if is_enough and all(runner.map(_is_full, blocks, lists=lists)):
+            for table in (layout, radii):
                 table.drop()
+            final = runner.made_durable(lists, join="lists")
             sample = runner.scratch.table("truth", durable=True)
             sample.put(0, nodes=truth.nodes, lists=truth.lists)
             return Graph(
                 lists=final, truth=sample, k=k, global_bandwidth=extent.global_bandwidth, recall=recall
             )
-        final.drop()
         effort = effort.doubled(len(cells.centres))
         if active < 1:  # what was reused has worn too thin, so now every row probes
             worn, radii, active = radii, radii.like("radii"), 1
@@ -173,7 +172,5 @@ def _activate(block: int, radii: Table, out: Table) -> None:
     out.put(block, radius=radius, active=np.ones(len(radius), bool))
 
 
-def _keep_if_full(block: int, lists: Table, out: Table) -> bool:
-    found = lists.get(block, "lists")
-    out.put(block, lists=found)
-    return bool((found[:, -1] != EMPTY).all())
+def _is_full(block: int, lists: Table) -> bool:
+    return bool((lists.get(block, "lists")[:, -1] != EMPTY).all())

@@ -109,7 +109,7 @@ def solve(
     while True:
         seen, passes = solver.measure(state.vectors), state.passes + 1
         if seen.excess > 1 and state.passes and not state.vectors.durable:  # the last round needs no record
-            state = state.model_copy(update={"vectors": state.vectors.made_durable()})
+            state = state.model_copy(update={"vectors": runner.made_durable(state.vectors)})
             journal.record("round", depends, state)
             if recorded:
                 recorded.vectors.drop()

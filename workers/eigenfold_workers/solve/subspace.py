@@ -63,7 +63,7 @@ class Subspace:
     def result(self, runner: Runner, vectors: Table, rotation: np.ndarray) -> Table:
         """X @ rotation as the column `vectors`, each with the sign that skews it to the positive side."""
         skews = sum(runner.map(self._skews, self.nodes.blocks, vectors=vectors, rotation=rotation))
-        out = self.nodes.like("vectors", durable=True)
+        out = self.nodes.like("vectors")
         runner.map(
             self._rotate,
             self.nodes.blocks,
@@ -71,7 +71,7 @@ class Subspace:
             rotation=rotation * np.where(skews < 0, -1, 1),
             out=out,
         )
-        return out
+        return runner.made_durable(out, join="vectors")
 
     def _combine(
         self,
