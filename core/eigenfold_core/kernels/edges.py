@@ -88,6 +88,16 @@ def fill_union(
 
 
 @kernel
+def list_ghost_edges(indptr: np.ndarray, columns: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
+    """The position and row of each edge to a ghost. Both have room for one more."""
+    count = np.uint64(0)
+    for i in range(len(indptr) - 1):
+        for e in edges_of(indptr, i):
+            places[count], rows[count] = e, i
+            count += np.uint64(columns[e] >= len(indptr) - 1)
+
+
+@kernel
 def scale_edges(
     indptr: np.ndarray,
     columns: np.ndarray,
@@ -96,7 +106,7 @@ def scale_edges(
     right: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """out = diag(left) values diag(right)"""
+    """out = diag(left) values diag(right). `out` may be `values`."""
     for i in range(len(indptr) - 1):
         for e in edges_of(indptr, i):
             out[e] = values[e] * (left[i] * right[columns[e]])

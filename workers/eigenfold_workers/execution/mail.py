@@ -67,6 +67,9 @@ def gather(runner: Runner, source: Table, column: str, wanted: Table, ids: str) 
     Unlike `take`, it moves each row once even where the ids are scattered over all blocks.
     """
     requests, replies, gathered = (wanted.like(label) for label in ("requests", "replies", "gathered"))
+    if column in source.joined:
+        runner.map(_take, wanted.blocks, wanted=wanted, ids=ids, source=source, column=column, out=gathered)
+        return gathered
     posted = runner.map(_request, wanted.blocks, wanted=wanted, ids=ids, source=source, requests=requests)
     asked = inboxes(requests, posted)
     posted = runner.map(_reply, source.blocks, asked, source=source, column=column, replies=replies)
@@ -76,6 +79,10 @@ def gather(runner: Runner, source: Table, column: str, wanted: Table, ids: str) 
     requests.drop()
     replies.drop()
     return gathered
+
+
+def _take(block: int, wanted: Table, ids: str, source: Table, column: str, out: Table) -> None:
+    out.put(block, **{column: source.take(column, wanted.get(block, ids))})
 
 
 def _request(block: int, wanted: Table, ids: str, source: Table, requests: Table) -> np.ndarray:

@@ -295,7 +295,11 @@ class Table(BaseModel):
     def take(self, column: str, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The given rows in the given order, with one block in memory at a time."""
         rows = rows.astype(np.int64, copy=False)
-        if np.all(rows[:-1] <= rows[1:]):
+        if column in self.joined and len(self.blocks) > 1:
+            return self.sized([self.size]).take(column, rows, out)
+        if len(self.blocks) == 1:
+            order, cuts = None, np.array([0, len(rows)])
+        elif np.all(rows[:-1] <= rows[1:]):
             order, cuts = None, np.searchsorted(rows, self.starts)
         else:
             order, cuts = group_by(self.block_of(rows), len(self.blocks))

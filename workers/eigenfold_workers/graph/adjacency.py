@@ -31,8 +31,10 @@ class Adjacency:
     ghosts: np.ndarray  # sorted node ids
 
     @classmethod
-    def read(cls, table: Table, block: int, values: str) -> "Adjacency":
-        return cls(*(table.get(block, column) for column in ("indptr", "columns", values, "ghosts")))
+    def read(cls, table: Table, block: int, values: str | np.ndarray) -> "Adjacency":
+        """`values` is one of the table's columns, or an array in its place."""
+        indptr, columns, ghosts = (table.get(block, column) for column in ("indptr", "columns", "ghosts"))
+        return cls(indptr, columns, table.get(block, values) if isinstance(values, str) else values, ghosts)
 
     def __len__(self) -> int:
         return len(self.indptr) - 1
@@ -51,20 +53,18 @@ class Adjacency:
 
     def ghost_edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The position, row and ghost of each edge that leaves the block."""
-        leaving = np.flatnonzero(self.columns >= len(self))
-        rows = np.repeat(np.arange(len(self)), np.diff(np.searchsorted(leaving, self.indptr)))
-        return leaving, rows, self.columns[leaving] - len(self)
+        places, rows = np.empty((2, np.count_nonzero(self.columns >= len(self)) + 1), np.int64)
+        edges.list_ghost_edges(*self.csr[:2], places, rows)
+        return places[:-1], rows[:-1], self.columns[places[:-1]] - len(self)
 
     def __matmul__(self, vector: np.ndarray) -> np.ndarray:
         product = np.empty(len(self))
         edges.sum_edges(*self.csr, read_only(vector), product)
         return product
 
-    def scaled(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """The values of diag(left) M diag(right)."""
-        values = np.empty_like(self.values)
-        edges.scale_edges(*self.csr, read_only(left), read_only(right), values)
-        return values
+    def scale(self, left: np.ndarray, right: np.ndarray) -> None:
+        """M becomes diag(left) M diag(right)."""
+        edges.scale_edges(*self.csr, read_only(left), read_only(right), self.values)
 
     def components(self, least: float, starts: np.ndarray) -> np.ndarray:
         """The first row of each row's component, under edges of at least `least` within one range of rows."""
@@ -77,6 +77,11 @@ class Adjacency:
         totals = np.empty(len(self))
         edges.sum_leaving(*self.csr, labels.astype(np.int32, copy=False), totals)
         return totals
+
+
+def strengths_of(values: np.ndarray) -> np.ndarray:
+    """Values from 0 to 1 in whole percent, rounded down, which is enough to tell tight edges by."""
+    return np.multiply(values, 100, out=np.empty(len(values), np.uint8), casting="unsafe")
 
 
 class EdgeRule(BaseModel):
@@ -94,20 +99,20 @@ def build_adjacency(
     graph: Graph,
     rule: EdgeRule,
     links: tuple[np.ndarray, np.ndarray] = NO_LINKS,
-) -> Table:
-    """A table of indptr, columns, kernel, ghosts and any lengths, and each node's radii, density and root.
+) -> tuple[Table, Table]:
+    """A durable table, and one with the edges' `kernel`.
 
+    The first has indptr, columns, strength, ghosts and any lengths, and each node's radii, density and root.
     `links` are pairs of nodes to be joined with LINK_WEIGHT, and their distances. A root is the first
     node of a component within the block.
     """
-    table, mail = nodes.like("adjacency", durable=True), nodes.like("edges")
-    shared = {"graph": graph, "table": table, "mail": mail}
+    table, kernel, mail = nodes.like("adjacency", durable=True), nodes.like("kernel"), nodes.like("edges")
+    shared: dict[str, object] = {"graph": graph, "table": table, "mail": mail}
     posted = runner.map(_post_edges, nodes.blocks, bandwidth=rule.bandwidth, **shared)
-    runner.map(
-        _join_edges, nodes.blocks, inboxes(mail, posted), nodes=nodes, rule=rule, links=links, **shared
-    )
+    shared |= {"nodes": nodes, "rule": rule, "links": links, "out": kernel}
+    runner.map(_join_edges, nodes.blocks, inboxes(mail, posted), **shared)
     mail.drop()
-    return table
+    return table, kernel
 
 
 def _post_edges(block: int, graph: Graph, bandwidth: float | None, table: Table, mail: Table) -> np.ndarray:
@@ -139,6 +144,7 @@ def _join_edges(
     links: tuple[np.ndarray, np.ndarray],
     table: Table,
     mail: Table,
+    out: Table,
 ) -> None:
     start, stop = table.span(block)
     indptr, columns, values = _union(block, arrivals, graph, _link_edges(*links, start, stop), mail)
@@ -159,14 +165,16 @@ def _join_edges(
     if rule.with_lengths:
         table.put(block, lengths=np.sqrt(np.abs(squares.values)))
     inverse = 1 / squares.with_ghosts(mail, block, "scale").astype(np.float64)
-    kernel = squares.scaled(-inverse, inverse)
+    squares.scale(-inverse, inverse)
+    kernel = squares.values
     kernel[at_links] = math.log(LINK_WEIGHT)
     kernel[kernel < -_LARGEST_EXPONENT] = -np.inf
     matrix = Adjacency(indptr, columns, np.exp(kernel, out=kernel), squares.ghosts)
     copies = matrix.with_ghosts(nodes, block, "copies")
     roots = matrix.components(VANISHING, np.array([0, len(matrix)])).astype(np.int64)
-    table.put(block, indptr=indptr, columns=columns, kernel=kernel, ghosts=matrix.ghosts)
+    table.put(block, indptr=indptr, columns=columns, strength=strengths_of(kernel), ghosts=matrix.ghosts)
     table.put(block, density=matrix @ copies + copies[: len(matrix)], root=start + roots)
+    out.put(block, kernel=kernel)
 
 
 def _union(

@@ -54,8 +54,8 @@ class _Parts(NamedTuple):
     bridges: np.ndarray
 
 
-def find_pieces(runner: Runner, nodes: Nodes, adjacency: Table) -> Pieces:
-    found = runner.map(_list_parts, adjacency.blocks, nodes=nodes.table, adjacency=adjacency)
+def find_pieces(runner: Runner, nodes: Nodes, adjacency: Table, kernel: Table) -> Pieces:
+    found = runner.map(_list_parts, adjacency.blocks, nodes=nodes.table, adjacency=adjacency, kernel=kernel)
     parts = _Parts(*map(np.concatenate, zip(*found, strict=True)))
     ends = np.searchsorted(parts.roots, parts.bridges)
     joined = sparse.coo_array((np.ones(len(ends), bool), ends.T), shape=(len(parts.roots),) * 2)
@@ -72,8 +72,11 @@ def find_pieces(runner: Runner, nodes: Nodes, adjacency: Table) -> Pieces:
     return Pieces(labels, sizes[order], first_rows[order], np.concatenate(entries))
 
 
-def _list_parts(block: int, nodes: Table, adjacency: Table) -> _Parts:
-    matrix, roots = Adjacency.read(adjacency, block, "kernel"), adjacency.get(block, "root")
+def _list_parts(block: int, nodes: Table, adjacency: Table, kernel: Table) -> _Parts:
+    matrix, roots = (
+        Adjacency.read(adjacency, block, kernel.get(block, "kernel")),
+        adjacency.get(block, "root"),
+    )
     within = roots - adjacency.starts[block]
     sizes, first_rows = np.bincount(within), np.full(len(roots), np.iinfo(np.int64).max)
     np.minimum.at(first_rows, within, nodes.get(block, "first_row"))

@@ -47,14 +47,15 @@ def build_walk(
 
     Links' distances are in prepared units.
     """
-    table = build_adjacency(runner, nodes.table, graph, rule)
-    pieces = find_pieces(runner, nodes, table)
+    table, kernel = build_adjacency(runner, nodes.table, graph, rule)
+    pieces = find_pieces(runner, nodes, table, kernel)
     count, links = pieces.count_linked(n_neighbors) if n_neighbors else len(pieces.sizes), []
     if n_neighbors and count > 1:
         log.info("joining %d pieces", count)
         ends, distances = shortest_links(runner, nodes.table, pieces, count, form)
         table.drop()
-        table = build_adjacency(runner, nodes.table, graph, rule, (ends, distances))
+        kernel.drop()
+        table, kernel = build_adjacency(runner, nodes.table, graph, rule, (ends, distances))
         rows = nodes.table.take("first_row", ends[:_LISTED].ravel()).reshape(-1, 2).tolist()
         links = [
             Link(rows=pair, distance=gap, weight=LINK_WEIGHT)
@@ -62,9 +63,9 @@ def build_walk(
         ]
 
     table.put(0, entries=pieces.entries)
-    found = runner.map(
-        _normalise, table.blocks, nodes=nodes, table=table, labels=pieces.labels, count=count, alpha=alpha
-    )
+    shared = {"nodes": nodes, "table": table, "values": kernel, "labels": pieces.labels}
+    found = runner.map(_normalise, table.blocks, count=count, alpha=alpha, **shared)
+    kernel.drop()
     mass, leaked, exported = zip(*found, strict=True)
     if not runner.scratch.is_mapped:
         for block, inbox in enumerate(inboxes(table, exported)):
@@ -89,9 +90,9 @@ def build_walk(
 
 
 def _normalise(
-    block: int, nodes: Nodes, table: Table, labels: Table, count: int, alpha: float
+    block: int, nodes: Nodes, table: Table, values: Table, labels: Table, count: int, alpha: float
 ) -> tuple[float, float, np.ndarray | None]:
-    kernel = Adjacency.read(table, block, "kernel")
+    kernel = Adjacency.read(table, block, values.for_update(block, "kernel"))
     own = slice(len(kernel))
     weight = (
         kernel.with_ghosts(nodes.table, block, "copies")
@@ -100,8 +101,8 @@ def _normalise(
     linked = weight * (kernel.with_ghosts(labels, block, "piece") < count)
     away = kernel @ linked
     degree, is_linked = away + weight[own], linked[own] > 0
-    steps = Adjacency(kernel.indptr, kernel.columns, kernel.scaled(is_linked / degree, linked), kernel.ghosts)
-    mass = linked[own] * degree
+    kernel.scale(is_linked / degree, linked)
+    steps, mass = kernel, linked[own] * degree
     table.put(block, steps=steps.values, mass=mass, weight=weight[own].astype(np.float32))
 
     cells = nodes.cells()

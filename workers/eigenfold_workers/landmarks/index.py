@@ -7,7 +7,6 @@ import numpy as np
 from eigenfold_core.kernels.beam import SCALE
 from eigenfold_core.kernels.distances import EUCLIDEAN
 from eigenfold_core.kernels.lists import nodes_in
-from eigenfold_core.local import batches
 from eigenfold_core.location import Folder
 from eigenfold_core.manifest import CodeRecord, NeighborKind, NeighborRecord
 from eigenfold_core.metrics import form_of
@@ -107,10 +106,9 @@ def _write_index(runner: Runner, chosen: Chosen, draft: Draft) -> None:
 
 
 def _index_block(block: int, first_edge: int, table: Table, out: Table) -> None:
-    matrix = Adjacency.read(table, block, "kernel")
-    nodes, edges = matrix.nodes(table.starts[block]).astype(np.uint32), np.empty_like(matrix.columns)
-    for some in batches(len(edges), 16):  # `take` widens all its indices first
-        nodes.take(matrix.columns[some], out=edges[some], mode="clip")
+    matrix = Adjacency.read(table, block, "strength")
+    edges, (places, _, ghosts) = matrix.columns + np.uint32(table.starts[block]), matrix.ghost_edges()
+    edges[places] = matrix.ghosts[ghosts]
     out.put(block, edges=edges, edge_starts=first_edge + matrix.indptr[block > 0 :])
 
 

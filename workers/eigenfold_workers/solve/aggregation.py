@@ -22,7 +22,7 @@ from eigenfold_workers.solve.operator import Operator
 from eigenfold_workers.solve.top import estimate_top
 from eigenfold_workers.solve.traps import TRAP, find_traps
 
-_STRONG = 0.05  # a kernel value that holds an aggregate together
+_STRONG = 5  # a kernel value, in percent, that holds an aggregate together
 _ENTRIES, _ROUGH_ENTRIES = 6, 3  # of the prolongator, in each row
 _TRAP_CELLS = 4  # a larger group is well enough held by its cells
 _SLOTS = 1280  # aggregates in one dense piece of the Galerkin product
@@ -110,7 +110,7 @@ def _aggregate(
     mine = np.array(cells.within(start, stop))
     in_region = mine - cells.region_starts[np.searchsorted(cells.region_starts, mine, side="right") - 1]
     starts = np.append(cells.starts[mine[in_region % together == 0]], stop) - start
-    roots = Adjacency.read(operator.table, block, "kernel").components(_STRONG, starts)
+    roots = Adjacency.read(operator.table, block, "strength").components(_STRONG, starts)
     trap = traps.get(block, "trap") if traps else np.full(stop - start, -1)
     mass, count = operator.mass(block) * (trap < 0), stop - start
     volumes, sizes = np.bincount(roots, mass, count), np.bincount(roots, minlength=count)

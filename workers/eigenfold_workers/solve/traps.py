@@ -9,7 +9,6 @@ One tight edge to the rest hides a trap from that. So where there are any, rando
 too: they fade elsewhere but level out on a trap, and an edge counts as tight if they agree at its ends.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +20,14 @@ from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_workers.execution.mail import Inbox, inboxes
 from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
+from eigenfold_workers.graph.adjacency import Adjacency, strengths_of
 from eigenfold_workers.solve.chebyshev import filtered, lowest_damped
 from eigenfold_workers.solve.operator import Operator
 
 TRAP = 0.03  # the chance of leaving in one step, below which a group is a trap
 _DEEP = 0.1  # of that chance
-_TIGHT = (0.35, 0.25)  # kernel values: the first breaks a few traps up, and the second misses many
-_ALIKE = 0.9
+_TIGHT = (35, 25)  # kernel values, in percent: the first breaks a few traps up, and the second misses many
+_ALIKE = 90
 _LIGHT, _HEAVY = 6, 16  # degrees of the smoothing: shallow traps fade under the second, with all else
 _SMOOTHINGS = 2
 _ROUNDS = 4
@@ -54,7 +54,7 @@ def find_traps(
     most = int(np.clip(min(nodes.size // _NODES_EACH, runner.budget.lone_task_bytes // _BYTES_EACH), *_KEPT))
     rule = _Rule(chance, largest, most)
 
-    def add(strengths: Table, tight: float) -> int:
+    def add(strengths: Table, tight: int) -> int:
         """Returns how many are deep. A trap that has grown counts again, for its fringe."""
         nonlocal table, known
         labels, found, chances = _traps_under(runner, operator, strengths, tight, rule)
@@ -80,7 +80,7 @@ def find_traps(
 
 
 def _agreement(runner: Runner, operator: Operator, nodes: Table, top: float, degree: int) -> Table:
-    """The column `kernel`: how alike smoothed random vectors are at the ends of each edge."""
+    """The column `strength`: how alike smoothed random vectors are at the ends of each edge."""
     vectors, out = nodes.like("x"), nodes.like("agreement")
     runner.map(_draw_noise, nodes.blocks, operator=operator, nodes=nodes, out=vectors)
     for _ in range(_SMOOTHINGS):
@@ -102,7 +102,7 @@ def _compare_ends(block: int, operator: Operator, vectors: Table, out: Table) ->
     (indptr, columns, steps), x = operator.matrix(block).csr, vectors.get(block, "x")
     alike = np.empty_like(steps)
     compare_ends(indptr, columns, np.vstack([x, operator.ghosts(vectors, block, "x", x)]), alike)
-    out.put(block, kernel=alike)
+    out.put(block, strength=strengths_of(np.maximum(alike, 0, out=alike)))
 
 
 def _mark(
@@ -119,7 +119,7 @@ def _mark(
 
 
 def _traps_under(
-    runner: Runner, operator: Operator, strengths: Table, tight: float, rule: _Rule
+    runner: Runner, operator: Operator, strengths: Table, tight: int, rule: _Rule
 ) -> tuple[Table, np.ndarray, np.ndarray]:
     """Each node's `label`, and the deepest traps with their chances of leaving."""
     blocks = operator.table.blocks
@@ -141,9 +141,9 @@ def _traps_under(
     return labels, names[best], chances[best]
 
 
-def _split(block: int, operator: Operator, strengths: Table, tight: float, out: Table) -> None:
+def _split(block: int, operator: Operator, strengths: Table, tight: int, out: Table) -> None:
     """The components within the block, and the tight edges from them to other blocks."""
-    kernel = replace(operator.matrix(block), values=strengths.get(block, "kernel"))
+    kernel = Adjacency.read(operator.table, block, strengths.get(block, "strength"))
     roots, (places, rows, ghosts) = (
         kernel.components(tight, np.array([0, len(kernel)])),
         kernel.ghost_edges(),
