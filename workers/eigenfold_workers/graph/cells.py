@@ -54,6 +54,7 @@ class Nodes(BaseModel):
     layout: Table  # the fields of Cells
     renumbered: Table | None  # node, for each node of the previous graph
     n_features: int
+    n_kept: int = 0  # nodes that the previous graph had too
 
     def __len__(self) -> int:
         return self.table.size
@@ -122,7 +123,8 @@ def build_nodes(
     table = runner.made_durable(table, join="rows")
     renumbered = previous.renumber(runner, table, cuts) if previous else None
     log.info("%d distinct rows in %d blocks", table.size, len(table.blocks))
-    return Nodes(table=table, of_rows=of_rows, layout=layout, renumbered=renumbered, n_features=n_features)
+    counts = {"n_features": n_features, "n_kept": sum(block.n_kept for block in built)}
+    return Nodes(table=table, of_rows=of_rows, layout=layout, renumbered=renumbered, **counts)
 
 
 def _choose_regions(scan: Scan, prepare: Preparation, seed: int) -> np.ndarray:
@@ -194,6 +196,7 @@ class _Built(NamedTuple):
     cell_sizes: np.ndarray
     centres: np.ndarray
     replied: np.ndarray
+    n_kept: int
 
 
 def _build_block(
@@ -239,7 +242,10 @@ def _build_block(
         table.put(block, origin=np.concatenate(origins))
     replies.put(block, nodes=nodes)
     region_sizes = np.array([len(sizes) for sizes in cell_sizes])
-    return _Built(region_sizes, np.concatenate(cell_sizes), np.concatenate(centres), starts_of(inbox.sizes))
+    n_kept = sum(int(np.count_nonzero(origin >= 0)) for origin in origins)
+    return _Built(
+        region_sizes, np.concatenate(cell_sizes), np.concatenate(centres), starts_of(inbox.sizes), n_kept
+    )
 
 
 def _cut_into_cells(shuffled: np.ndarray, cell_rows: int) -> np.ndarray:

@@ -45,7 +45,8 @@ def fit(job: Job) -> Fitted:
         guess = None
         if previous and (manifest := previous.version.manifest).settings == job.settings:
             vectors = partial(previous.vectors, runner, nodes.table, everything.graph.lists)
-            guess = Guess(vectors, 1 - manifest.eigenvalues[-1], manifest.report.top)
+            churn = 1 - nodes.n_kept / max(len(nodes), manifest.report.distinct_rows or 0)
+            guess = Guess(vectors, 1 - manifest.eigenvalues[-1], manifest.report.top, churn)
         with stages.meanwhile(stages.write_graph, *[index_everything] * (count == len(nodes))):
             return solve(runner, job.journal, nodes, walk, settings, guess)
 

@@ -34,7 +34,7 @@ _FLOAT32_FROM = 2e-7  # for smaller eigenvalues, rounding the vectors to float32
 _MIN_DEGREE = 16  # a round's other work is worth about 6 passes
 _MAX_DEGREE = 400
 _WIDE_GAP = 0.01
-_WARM_DEGREE = 13  # from such a gap up, about what a few percent of new rows need
+_WARM_DEGREES = (10, 70)  # from such a gap up: the least, and what is needed over the root of the churn
 _BEYOND_LAST = 2.5  # the block ends near this many times the last stored gap
 _SETTLING = 3  # times the usual first degree, for vectors that must then compete with traps
 
@@ -56,6 +56,13 @@ class Guess:
     vectors: Callable[[], Table]
     last_gap: float  # 1 - eigenvalue
     top: float | None
+    churn: float  # the share of nodes that came or went, whichever is more
+
+    @property
+    def degree(self) -> int:
+        """Of a first filter that is likely to be the last."""
+        least, factor = _WARM_DEGREES
+        return min(max(round(factor * math.sqrt(self.churn)), least), _MIN_DEGREE)
 
     @property
     def needs_only_filtering(self) -> bool:
@@ -170,7 +177,7 @@ class _Solver:
             known.drop()
             if not guess.needs_only_filtering:  # they are smooth already, and need the correction first
                 return Round(vectors=vectors, top=top)
-            degree, above = _WARM_DEGREE, _BEYOND_LAST * guess.last_gap
+            degree, above = guess.degree, _BEYOND_LAST * guess.last_gap
         else:
             vectors = space.start(runner, coarse.start)
         vectors, passes = self._improve(vectors, min(degree, self.settings.max_passes), above, top)
