@@ -131,7 +131,7 @@ def refit(folder: Path) -> None:
     eigenfold.fit(rows[:20_000], folder / "warm-up")
     eigenfold.refit(folder / "warm-up", rows[400:20_400])
     runs: dict[str, list[tuple[float, Report]]] = {"cold": [], "re-fit": []}
-    for _ in range(3):
+    for _ in range(7):
         eigenfold.fit(rows[:990_000], folder / "re-fit")
         for name, found in runs.items():
             started = time.perf_counter()
@@ -149,6 +149,9 @@ def refit(folder: Path) -> None:
         for whole, report in found:
             seconds = (whole, *(report.seconds[stage] for stage in stages))
             print_row(name, *(f"{s:.2f}" for s in seconds), f"{report.recall:.3f}", report.passes)
+    for part, pick in {"all": lambda run: run[0], "graph": lambda run: run[1].seconds["graph"]}.items():
+        cold, warm = (np.median(list(map(pick, found))) for found in runs.values())
+        print(f"\n{part}, medians: {cold:.2f} s cold, {warm:.2f} s re-fit, {cold / warm:.2f}x")
 
 
 if __name__ == "__main__":

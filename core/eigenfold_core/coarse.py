@@ -176,7 +176,7 @@ def _factorise(matrix: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
     # An aggregate that smoothing has emptied has no equation; it gets the trivial one.
     trivial, size = (matrix.diagonal() == 0).astype(float), len(matrix.diagonal())
     if size <= _DENSE_UP_TO and matrix.nnz > _FILLS_IN_FROM * size**2:
-        dense = matrix.toarray(order="F")
+        dense = matrix.toarray().T  # it is symmetric, and this is LAPACK's order
         dense[np.diag_indices(size)] += trivial
         factors = scipy.linalg.lu_factor(dense, overwrite_a=True, check_finite=False)
         return partial(scipy.linalg.lu_solve, factors, check_finite=False)
