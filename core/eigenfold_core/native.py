@@ -8,6 +8,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_WORTH_TRIMMING = 32_000_000
 
 
 @cache
@@ -26,13 +27,18 @@ def reuse_freed_memory(block_bytes: int, kept_bytes: int) -> None:
 
 
 def release_free_memory() -> None:
-    """Hand freed memory back to the system, now and from now on."""
+    """Hand freed memory back to the system; glibc would keep it resident."""
     # Left to adapt, each thread's heap would keep 64 MB that trimming does not reach.
     reuse_freed_memory(8_000_000, 16_000_000)
-    trim_heaps()
+    _trim_heaps()
 
 
-def trim_heaps() -> None:
-    """Hand freed memory back to the system; glibc would keep it resident."""
+def make_room_for(size: int) -> None:
+    """Before taking many bytes from the system, hand back freed ones, as new pages can be slow to get."""
+    if size > _WORTH_TRIMMING:
+        _trim_heaps()
+
+
+def _trim_heaps() -> None:
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

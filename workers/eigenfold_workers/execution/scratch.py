@@ -24,14 +24,13 @@ from eigenfold_core.grouping import group_by, ranges_of, starts_of, take_rows
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_core.kernels.tiles import aligned_empty
 from eigenfold_core.location import Folder, Location
-from eigenfold_core.native import trim_heaps
+from eigenfold_core.native import make_room_for
 from eigenfold_workers.execution.npy import HEADER_BYTES, fetch_header, header_of, parse_header
 
 _REQUEST_BYTES = 500_000  # what an object store could have sent in the time that one request takes
 _MOST_FETCHED_SINGLY = 4096
 _REQUESTS_AT_ONCE = 8
 _SLOW_TO_DELETE = 250_000_000  # bytes; the disk may be busy writing them
-_WORTH_TRIMMING = 32_000_000  # bytes
 _MOST_JOINED = 512_000_000  # bytes; one thread writes them, and a later fit maps them at once
 Fetched = TypeVar("Fetched")
 
@@ -177,8 +176,7 @@ class Scratch:
     def _join(self, table: str, key: str, blocks: list[str]) -> None:
         parts = [bytes_of(self._release(block)) for block in blocks]
         self._count(table, size := sum(map(len, parts)))
-        if size > _WORTH_TRIMMING:  # so that the file takes the pages of what the stage has dropped
-            trim_heaps()
+        make_room_for(size)
         self.location.write(key, *parts)
 
     def _release(self, key: str) -> np.ndarray:

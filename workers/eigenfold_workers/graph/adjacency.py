@@ -100,9 +100,9 @@ def build_adjacency(
     rule: EdgeRule,
     links: tuple[np.ndarray, np.ndarray] = NO_LINKS,
 ) -> tuple[Table, Table]:
-    """A durable table, and one with the edges' `kernel`.
+    """A durable table of indptr, columns, strength, ghosts, radii and any lengths, and a passing one.
 
-    The first has indptr, columns, strength, ghosts and any lengths, and each node's radii, density and root.
+    That has each edge's kernel, and each node's density and root.
     `links` are pairs of nodes to be joined with LINK_WEIGHT, and their distances. A root is the first
     node of a component within the block.
     """
@@ -173,8 +173,7 @@ def _join_edges(
     copies = matrix.with_ghosts(nodes, block, "copies")
     roots = matrix.components(VANISHING, np.array([0, len(matrix)])).astype(np.int64)
     table.put(block, indptr=indptr, columns=columns, strength=strengths_of(kernel), ghosts=matrix.ghosts)
-    table.put(block, density=matrix @ copies + copies[: len(matrix)], root=start + roots)
-    out.put(block, kernel=kernel)
+    out.put(block, kernel=kernel, density=matrix @ copies + copies[: len(matrix)], root=start + roots)
 
 
 def _union(

@@ -68,31 +68,26 @@ def find_pieces(runner: Runner, nodes: Nodes, adjacency: Table, kernel: Table) -
     order = np.lexsort((first_rows, -sizes))
     by_block = np.split(np.argsort(order)[piece], np.cumsum([len(block.roots) for block in found])[:-1])
     labels = adjacency.like("pieces", durable=True)
-    entries = runner.map(_label, adjacency.blocks, by_block, nodes=nodes, adjacency=adjacency, labels=labels)
+    entries = runner.map(_label, adjacency.blocks, by_block, nodes=nodes, kernel=kernel, labels=labels)
     return Pieces(labels, sizes[order], first_rows[order], np.concatenate(entries))
 
 
 def _list_parts(block: int, nodes: Table, adjacency: Table, kernel: Table) -> _Parts:
-    matrix, roots = (
-        Adjacency.read(adjacency, block, kernel.get(block, "kernel")),
-        adjacency.get(block, "root"),
-    )
+    matrix, roots = Adjacency.read(adjacency, block, kernel.get(block, "kernel")), kernel.get(block, "root")
     within = roots - adjacency.starts[block]
     sizes, first_rows = np.bincount(within), np.full(len(roots), np.iinfo(np.int64).max)
     np.minimum.at(first_rows, within, nodes.get(block, "first_row"))
     places, rows, ghosts = matrix.ghost_edges()
     is_strong = matrix.values[places] >= VANISHING
-    theirs = adjacency.take("root", matrix.ghosts)[ghosts[is_strong]]
+    theirs = kernel.take("root", matrix.ghosts)[ghosts[is_strong]]
     packed = np.unique(roots[rows[is_strong]].astype(np.uint64) << np.uint64(32) | theirs.astype(np.uint64))
     own = np.flatnonzero(sizes)
     return _Parts(roots[own], sizes[own], first_rows[own], packed.view(np.uint32).reshape(-1, 2))
 
 
-def _label(
-    block: int, piece_of_part: np.ndarray, nodes: Nodes, adjacency: Table, labels: Table
-) -> np.ndarray:
-    start, stop = adjacency.span(block)
-    within = adjacency.get(block, "root") - start
+def _label(block: int, piece_of_part: np.ndarray, nodes: Nodes, kernel: Table, labels: Table) -> np.ndarray:
+    start, stop = kernel.span(block)
+    within = kernel.get(block, "root") - start
     piece = piece_of_part[np.cumsum(within == np.arange(stop - start))[within] - 1]
     labels.put(block, piece=piece.astype(np.int32))
     cell_starts = nodes.cells().starts

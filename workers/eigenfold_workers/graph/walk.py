@@ -96,7 +96,7 @@ def _normalise(
     own = slice(len(kernel))
     weight = (
         kernel.with_ghosts(nodes.table, block, "copies")
-        * kernel.with_ghosts(table, block, "density") ** -alpha
+        * kernel.with_ghosts(values, block, "density") ** -alpha
     )
     linked = weight * (kernel.with_ghosts(labels, block, "piece") < count)
     away = kernel @ linked

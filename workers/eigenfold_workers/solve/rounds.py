@@ -12,6 +12,7 @@ from eigenfold_core.coarse import CoarseProblem, Correction, Projections
 from eigenfold_core.convergence import CLUSTER, Estimate, estimate, unfinished
 from eigenfold_core.errors import ConvergenceError, InputError
 from eigenfold_core.kernels.product import LANES
+from eigenfold_core.native import make_room_for
 from eigenfold_core.ritz import ritz_pairs
 from eigenfold_core.settings import ModelSettings
 from eigenfold_workers.execution.journal import Journal
@@ -109,6 +110,7 @@ def solve(
     space = Subspace(operator, level, nodes.table, width, _precision(coarse.start.values))
     tolerances = settings.tolerance * np.where(np.arange(count) < settings.n_components, 1, _SPARE_SLACK)
     solver, depends = _Solver(runner, settings, coarse, space, tolerances), [level, width, settings.solver]
+    make_room_for(4 * size * width)
     if resumed := journal.recall("round", Round, depends):
         log.info("resumed after %d passes", resumed.passes)
     state, recorded = resumed or solver.start(guess), resumed
