@@ -256,7 +256,8 @@ def test_the_radix_order_is_the_stable_one(count, bits):
 @pytest.mark.parametrize("starts", [[0, 5], [0, 0, 3, 3, 4, 9000], [0, 1, 2, 2**31, 2**31 + 1, 2**33]])
 def test_values_are_found_in_their_ranges(starts):
     values = np.r_[starts[:-1], np.random.default_rng(0).integers(starts[-1], size=100), starts[-1] - 1]
-    np.testing.assert_array_equal(ranges_of(starts, values), np.searchsorted(starts, values, "right") - 1)
+    for some in (values, np.sort(values)):
+        np.testing.assert_array_equal(ranges_of(starts, some), np.searchsorted(starts, some, "right") - 1)
 
 
 @pytest.mark.parametrize("length", [1, 7, 40])

@@ -88,16 +88,6 @@ def fill_union(
 
 
 @kernel
-def list_ghost_edges(indptr: np.ndarray, columns: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
-    """The position and row of each edge to a ghost. Both have room for one more."""
-    count = np.uint64(0)
-    for i in range(len(indptr) - 1):
-        for e in edges_of(indptr, i):
-            places[count], rows[count] = e, i
-            count += np.uint64(columns[e] >= len(indptr) - 1)
-
-
-@kernel
 def scale_edges(
     indptr: np.ndarray,
     columns: np.ndarray,
@@ -166,11 +156,16 @@ def find_components(
 
 @kernel
 def sum_leaving(
-    indptr: np.ndarray, columns: np.ndarray, values: np.ndarray, labels: np.ndarray, out: np.ndarray
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    labels: np.ndarray,
+    asked: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Each row's total over the edges that lead to another label, or to a ghost that has none."""
+    """Each asked row's total over the edges that lead to another label, or to a ghost that has none."""
     rows = len(labels)
-    for i in range(len(out)):
+    for i in asked:
         total = 0.0
         for e in edges_of(indptr, i):
             j = columns[e]

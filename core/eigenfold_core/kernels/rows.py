@@ -162,7 +162,8 @@ def find_ranges(starts: np.ndarray, values: np.ndarray, out: np.ndarray) -> None
             found += 1
         guesses[place] = found
     for i in range(len(values)):
-        found = guesses[min(values[i] >> shift, len(guesses) - 1)]
+        guess = guesses[min(values[i] >> shift, len(guesses) - 1)]
+        found = max(found, guess) if i and values[i] >= values[i - 1] else guess
         while found + 1 < len(starts) and starts[found + 1] <= values[i]:
             found += 1
         out[i] = found

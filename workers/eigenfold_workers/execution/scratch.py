@@ -235,6 +235,10 @@ class Table(BaseModel):
         """A new, empty table with the same blocks."""
         return self.scratch.table(label, self.starts, durable)
 
+    def as_one_block(self) -> "Table":
+        """For reading a joined column."""
+        return self.sized([self.size])
+
     def key(self, block: int, column: str) -> str:
         return f"{self.name}/{column}.{block}.npy"
 
@@ -294,7 +298,7 @@ class Table(BaseModel):
         """The given rows in the given order, with one block in memory at a time."""
         rows = rows.astype(np.int64, copy=False)
         if column in self.joined and len(self.blocks) > 1:
-            return self.sized([self.size]).take(column, rows, out)
+            return self.as_one_block().take(column, rows, out)
         if len(self.blocks) == 1:
             order, cuts = None, np.array([0, len(rows)])
         elif np.all(rows[:-1] <= rows[1:]):

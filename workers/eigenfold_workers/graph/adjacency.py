@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from eigenfold_core.bandwidth import VANISHING
-from eigenfold_core.grouping import distinct, starts_of
+from eigenfold_core.grouping import distinct, ranges_of, starts_of
 from eigenfold_core.kernels import edges
 from eigenfold_core.kernels.beam import SMALLEST_SCALE
 from eigenfold_core.kernels.compile import read_only
@@ -53,9 +53,8 @@ class Adjacency:
 
     def ghost_edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The position, row and ghost of each edge that leaves the block."""
-        places, rows = np.empty((2, np.count_nonzero(self.columns >= len(self)) + 1), np.int64)
-        edges.list_ghost_edges(*self.csr[:2], places, rows)
-        return places[:-1], rows[:-1], self.columns[places[:-1]] - len(self)
+        places = np.flatnonzero(self.columns >= len(self))
+        return places, ranges_of(self.indptr, places), self.columns[places] - len(self)
 
     def __matmul__(self, vector: np.ndarray) -> np.ndarray:
         product = np.empty(len(self))
@@ -72,10 +71,10 @@ class Adjacency:
         edges.find_components(*self.csr, least, starts, earlier, roots)
         return roots
 
-    def leaving(self, labels: np.ndarray) -> np.ndarray:
-        """Each row's total over the edges to another label."""
-        totals = np.empty(len(self))
-        edges.sum_leaving(*self.csr, labels.astype(np.int32, copy=False), totals)
+    def leaving(self, labels: np.ndarray, is_asked: np.ndarray) -> np.ndarray:
+        """Each row's total over the edges to another label; 0 for a row that is not asked for."""
+        totals = np.zeros(len(self))
+        edges.sum_leaving(*self.csr, labels.astype(np.int32, copy=False), np.flatnonzero(is_asked), totals)
         return totals
 
 

@@ -1,5 +1,6 @@
 """One refinement: each row is compared with its neighbours' neighbours."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -63,13 +64,8 @@ class _Refinement:
         theirs = np.ascontiguousarray(self.lists.take("lists", near[firsts])[:, :_FOLLOWED])
         pairs, seen = np.empty((len(near) * theirs.shape[1] + 1, 2), np.uint32), np.zeros(4096, np.int64)
         pairs = pairs[: list_second_neighbors(lists, own, slots.reshape(len(own), -1), theirs, seen, pairs)]
-        order, cuts = group_by(nodes.block_of(pairs[:, 1]), len(nodes.blocks))
-        for other in np.flatnonzero(np.diff(cuts)).tolist():
-            there, targets = (
-                pairs.take(order[cuts[other] : cuts[other + 1]], axis=0),
-                nodes.get(other, "rows"),
-            )
-            improve_with_pairs(read_only(queries), lists, there, targets, nodes.starts[other], self.form)
+        for there, targets, first in _by_block(pairs, nodes):
+            improve_with_pairs(read_only(queries), lists, there, targets, first, self.form)
 
     def _refine_block(self, block: int, most: int, out: Table) -> None:
         rows, improved = self.nodes.get(block, "rows"), np.array(self.lists.get(block, "lists"))
@@ -85,6 +81,17 @@ class _Refinement:
             self.improve(self.nodes.starts[block] + some, rows[some], part)
             improved[some] = part
         out.put(block, lists=improved)
+
+
+def _by_block(pairs: np.ndarray, nodes: Table) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+    """Pairs (row, node) whose nodes lie together, with the rows of those nodes and the first one's number."""
+    if "rows" in nodes.joined:
+        yield pairs, nodes.as_one_block().get(0, "rows"), 0
+        return
+    order, cuts = group_by(nodes.block_of(pairs[:, 1]), len(nodes.blocks))
+    for block in np.flatnonzero(np.diff(cuts)).tolist():
+        there = pairs.take(order[cuts[block] : cuts[block + 1]], axis=0)
+        yield there, nodes.get(block, "rows"), nodes.starts[block]
 
 
 def _try_on_sample(trial: _Refinement, sample: np.ndarray) -> np.ndarray:

@@ -107,7 +107,7 @@ def _normalise(
 
     cells = nodes.cells()
     mine = cells.within(*table.span(block))
-    leaked = mass @ steps.leaving(np.repeat(np.array(mine), np.diff(cells.starts)[mine]))
+    leaked = mass @ steps.leaving(np.repeat(np.array(mine), np.diff(cells.starts)[mine]), is_linked)
     exported = None if table.scratch.is_mapped else _list_exports(block, steps, table)
     return mass.sum(), leaked, exported
 

@@ -114,9 +114,9 @@ def _aggregate(
     trap = traps.get(block, "trap") if traps else np.full(stop - start, -1)
     mass, count = operator.mass(block) * (trap < 0), stop - start
     volumes, sizes = np.bincount(roots, mass, count), np.bincount(roots, minlength=count)
-    outflows = np.bincount(roots, mass * operator.matrix(block).leaving(roots), count)
-    largest = np.repeat(np.maximum.reduceat(sizes, starts[:-1]), np.diff(starts))
-    is_kept = (volumes > 0) & ((sizes >= 0.25 * largest) | (outflows < TRAP * volumes))
+    is_small = 4 * sizes < np.repeat(np.maximum.reduceat(sizes, starts[:-1]), np.diff(starts))
+    outflows = np.bincount(roots, mass * operator.matrix(block).leaving(roots, is_small[roots]), count)
+    is_kept = (volumes > 0) & (~is_small | (outflows < TRAP * volumes))
     seeds.put(block, aggregate=np.where(is_kept, np.cumsum(is_kept) - 1, -1)[roots], trap=trap)
     return int(is_kept.sum())
 

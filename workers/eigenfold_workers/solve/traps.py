@@ -133,7 +133,9 @@ def _traps_under(
     if labels is not parts:
         parts.drop()
     mail = labels.like("flows")
-    posted = runner.map(_post_flows, blocks, operator=operator, labels=labels, mail=mail)
+    posted = runner.map(
+        _post_flows, blocks, operator=operator, labels=labels, largest=rule.largest, mail=mail
+    )
     found = runner.map(_deepest, inboxes(mail, posted), rule=rule)
     mail.drop()
     names, chances = map(np.concatenate, zip(*found, strict=True))
@@ -159,12 +161,14 @@ def _spread(block: int, parts: Table, labels: Table, out: Table) -> None:
     out.put(block, label=least[parts.get(block, "root")])
 
 
-def _post_flows(block: int, operator: Operator, labels: Table, mail: Table) -> np.ndarray:
-    """Send each label's size, mass and outflow here to the block of the node that it names."""
+def _post_flows(block: int, operator: Operator, labels: Table, largest: int, mail: Table) -> np.ndarray:
+    """Send each label's size, mass and (if it is small enough to matter) outflow to the block of its node."""
     steps, own, mass = operator.matrix(block), labels.get(block, "label"), operator.mass(block)
     everywhere = steps.with_ghosts(labels, block, "label").astype(np.uint32).view(np.int32)
     firsts, ranks = distinct(own)
-    totals = [np.bincount(ranks, values) for values in (None, mass, mass * steps.leaving(everywhere))]
+    sizes = np.bincount(ranks)
+    outflows = mass * steps.leaving(everywhere, (sizes <= largest)[ranks])
+    totals = [sizes, np.bincount(ranks, mass), np.bincount(ranks, outflows)]
     mail.put(block, label=own[firsts], totals=np.column_stack(totals))
     return np.searchsorted(own[firsts], labels.starts)
 
