@@ -58,6 +58,9 @@ class Location(ABC):
         """Make `key` another name of a file that will not change. False where that cannot be done."""
         return False
 
+    def uncache(self, prefix: str) -> None:  # noqa: B027
+        """Tell the system that the folder `prefix` will not be read again soon."""
+
     def sync(self) -> None:  # noqa: B027  (an object store's writes are durable)
         """Make all that was written here so far survive a power cut."""
 

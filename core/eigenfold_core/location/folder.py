@@ -163,6 +163,11 @@ class Folder(Location):
                 raise busy(self)
             yield
 
+    def uncache(self, prefix: str) -> None:
+        for key in self.sizes(prefix):
+            with suppress(OSError, AttributeError), (self.path / key).open("rb") as file:  # it is only advice
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     def sync(self) -> None:
         if self.owner is None:  # a temporary folder would not be found again
             with self._explained("write", ""), ThreadPoolExecutor(16) as pool:  # they are committed together

@@ -78,6 +78,9 @@ class PreviousGraph:
         else:
             vectors = self._gather_rows_vectors(runner, nodes)
         runner.map(_guess_new_nodes, nodes.blocks, nodes=nodes, lists=lists, vectors=vectors)
+        # No server reads these, and the solver can do with their memory.
+        for spent in (GRAPH, "eigenvectors", "embedding"):
+            self.version.location.uncache(spent)
         return vectors
 
     def _take_landmarks_values(self, block: int, nodes: Table, out: Table) -> None:
