@@ -1,6 +1,8 @@
 """A re-fit follows every kind of change to the rows, and is as good as a cold fit."""
 
 import logging
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -119,6 +121,30 @@ def test_the_old_vectors_spare_passes(store, landmarks):
     eigenfold.fit(rows[:-240], store, **settings)
     warm, cold = eigenfold.refit(store, rows[240:], promote=True), eigenfold.fit(rows[240:], **settings)
     assert warm.report.passes < cold.report.passes
+
+
+def test_the_first_filter_grows_with_the_churn(store, caplog):
+    pool, first_measured = noise(16_000, 6), []
+    for changed in (0, 60, 400, 3000):
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "eigenfold"):
+            eigenfold.fit(pool[changed : 12_000 + changed], store, n_components=6, promote=True)
+        first_measured.append(
+            int(next(m for m in caplog.messages if m.startswith("pass "))[5:].split(":")[0])
+        )
+    assert first_measured[1:] == [11, 13, 17]
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="the system takes no such advice")
+def test_a_refit_leaves_what_is_served_in_the_cache(store, monkeypatch):
+    before, dropped = eigenfold.fit(rows := sheet(N), store, **SMALL), set()
+
+    def note(descriptor, *_):
+        dropped.add(Path(f"/proc/self/fd/{descriptor}").resolve().relative_to(store.resolve()).parts[:3])
+
+    monkeypatch.setattr(os, "posix_fadvise", note)
+    eigenfold.refit(store, rows[50:])
+    assert dropped == {("versions", before.version, name) for name in ("graph", "eigenvectors", "embedding")}
 
 
 @pytest.mark.parametrize(

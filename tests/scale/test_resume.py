@@ -12,6 +12,7 @@ import zarr
 
 import eigenfold
 from eigenfold_core.errors import ResourceError
+from eigenfold_workers import draft
 from eigenfold_workers.execution import journal
 from reference import relative_rms
 from scale.faults import at_message
@@ -168,6 +169,15 @@ def test_a_version_is_the_same_whether_it_shares_files_with_scratch_or_copies_th
     eigenfold.fit(data, store, **settings)
     assert all(file.stat().st_nlink == 1 for file in version.rglob("*") if file.is_file())
     np.testing.assert_equal(arrays(store), arrays(tmp_path / "first"))
+
+
+def test_large_lists_are_stored_in_chunks_though_scratch_has_them_in_one_file(data, store, monkeypatch):
+    whole = eigenfold.fit(data, **SETTINGS).neighbors()[0]
+    monkeypatch.setattr(draft, "_CHUNK_BYTES", 100_000)
+    monkeypatch.setattr(draft, "_LARGEST_SHARED", 1_600_000)
+    model = eigenfold.fit(data, store, **SETTINGS)
+    assert len(model.manifest.arrays["graph/lists"].checksums) > 16
+    np.testing.assert_array_equal(model.neighbors()[0], whole)
 
 
 def test_scratch_elsewhere_is_cleaned_and_other_files_there_stay(data, store, tmp_path):

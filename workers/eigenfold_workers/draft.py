@@ -15,6 +15,7 @@ from eigenfold_workers.execution.runner import Runner
 from eigenfold_workers.execution.scratch import Table
 
 _CHUNK_BYTES = 16_000_000
+_LARGEST_SHARED = 16 * _CHUNK_BYTES  # a file of scratch that stands in for chunks; readers take it whole
 
 
 def chunk_rows(row_bytes: int) -> int:
@@ -56,7 +57,8 @@ class Draft:
         planned = {}
         for name, column in columns.items():
             like, size = column.table.get(0, column.name, 0, 1), column.size or column.table.size
-            most = size if whole or column.file else chunk_rows(like.nbytes)
+            is_shared = column.file and size * like.nbytes <= _LARGEST_SHARED
+            most = size if whole or is_shared else chunk_rows(like.nbytes)
             planned[name] = StoredArray.plan(
                 self.location / (prefix + name), (size, *like.shape[1:]), column.dtype or like.dtype, most
             )
@@ -98,4 +100,5 @@ class Draft:
 
 
 def _copy_chunk(array: StoredArray, column: Column, chunk: int) -> str:
-    return array.write_chunk(chunk, *column.pieces(*array.span(chunk)), file=column.file)
+    file = column.file if array.n_chunks == 1 else None
+    return array.write_chunk(chunk, *column.pieces(*array.span(chunk)), file=file)

@@ -31,7 +31,7 @@ _REQUEST_BYTES = 500_000  # what an object store could have sent in the time tha
 _MOST_FETCHED_SINGLY = 4096
 _REQUESTS_AT_ONCE = 8
 _SLOW_TO_DELETE = 250_000_000  # bytes; the disk may be busy writing them
-_MOST_JOINED = 512_000_000  # bytes; one thread writes them, and a later fit maps them at once
+_MOST_JOINED = 512_000_000  # bytes; one thread writes them
 Fetched = TypeVar("Fetched")
 
 
@@ -41,6 +41,7 @@ class Scratch:
         self.room = room  # bytes that may still be kept in memory
         self.is_in_store = is_in_store  # so its files have the store's permissions, and may be linked there
         self.bytes_read = self.bytes_written = 0  # of the location, by this process
+        self._most_joined = min(room // 8, _MOST_JOINED)  # all of one may be resident while it is read
         self._kept: dict[str, np.ndarray] = {}
         self._open: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
         self._written: dict[str, int] = {}  # by table, where no other process writes
@@ -91,7 +92,7 @@ class Scratch:
         blocks = [table.key(block, join) for block in table.blocks]
         if self.is_in_store and set(blocks) <= set(keys):
             like = self._kept[blocks[0]]
-            if 0 < table.size * like[:1].nbytes <= _MOST_JOINED:
+            if 0 < table.size * like[:1].nbytes <= self._most_joined:
                 joined[join] = like.dtype.name, like.shape[1:]
                 steps.append(partial(self._join, table.name, table.joined_key(join), blocks))
                 keys = [key for key in keys if key not in blocks]

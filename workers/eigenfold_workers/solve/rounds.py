@@ -35,7 +35,7 @@ _FLOAT32_FROM = 2e-7  # for smaller eigenvalues, rounding the vectors to float32
 _MIN_DEGREE = 16  # a round's other work is worth about 6 passes
 _MAX_DEGREE = 400
 _WIDE_GAP = 0.01
-_WARM_DEGREES = (10, 70)  # from such a gap up: the least, and what is needed over the root of the churn
+_WARM_DEGREE, _WARM_CHURN = 10, 0.02  # from such a gap up, about the degree that so much churn needs
 _BEYOND_LAST = 2.5  # the block ends near this many times the last stored gap
 _SETTLING = 3  # times the usual first degree, for vectors that must then compete with traps
 
@@ -62,8 +62,7 @@ class Guess:
     @property
     def degree(self) -> int:
         """Of a first filter that is likely to be the last."""
-        least, factor = _WARM_DEGREES
-        return min(max(round(factor * math.sqrt(self.churn)), least), _MIN_DEGREE)
+        return min(round(_WARM_DEGREE * math.sqrt(max(self.churn / _WARM_CHURN, 1))), _MIN_DEGREE)
 
     @property
     def needs_only_filtering(self) -> bool:

@@ -162,7 +162,7 @@ def _spread(block: int, parts: Table, labels: Table, out: Table) -> None:
 
 
 def _post_flows(block: int, operator: Operator, labels: Table, largest: int, mail: Table) -> np.ndarray:
-    """Send each label's size, mass and (if it is small enough to matter) outflow to the block of its node."""
+    """Send each label's size, mass and outflow to the block of its node. Past `largest` the last is 0."""
     steps, own, mass = operator.matrix(block), labels.get(block, "label"), operator.mass(block)
     everywhere = steps.with_ghosts(labels, block, "label").astype(np.uint32).view(np.int32)
     firsts, ranks = distinct(own)
