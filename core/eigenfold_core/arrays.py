@@ -3,7 +3,6 @@
 import json
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import xxhash
@@ -16,6 +15,13 @@ from eigenfold_core.manifest import ArrayRecord
 
 def bytes_of(array: np.ndarray) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def checksum_of(*parts: memoryview) -> str:
+    digest = xxhash.xxh3_64()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()
 
 
 def write_group(location: Location, attributes: dict[str, str] | None = None) -> None:
@@ -67,17 +73,13 @@ class StoredArray:
     def key(self, chunk: int) -> str:
         return f"c/{chunk}" + "/0" * (len(self.record.shape) - 1)
 
-    def write_chunk(self, chunk: int, *pieces: np.ndarray, file: Path | None = None) -> str:
-        """Store consecutive pieces as one chunk, or link a `file` of just those. Returns the checksum."""
+    def write_chunk(self, chunk: int, *pieces: np.ndarray) -> str:
+        """Store consecutive pieces as one chunk, and return its checksum."""
         parts = [bytes_of(piece.astype(self.record.dtype, copy=False)) for piece in pieces]
         padding = self.record.chunk_rows - sum(map(len, pieces))  # Zarr stores the last chunk at full size
         parts.append(memoryview(bytes(padding * self.row_bytes)))
-        if not (file and self.location.link(self.key(chunk), file)):
-            self.location.write(self.key(chunk), *parts)
-        digest = xxhash.xxh3_64()
-        for part in parts:
-            digest.update(part)
-        return digest.hexdigest()
+        self.location.write(self.key(chunk), *parts)
+        return checksum_of(*parts)
 
     def finish(self, checksums: list[str]) -> ArrayRecord:
         """Write the Zarr metadata once all chunks are there, and return the manifest's entry."""
@@ -104,7 +106,7 @@ class StoredArray:
             data = self.location.read(self.key(chunk))
         except MissingError:
             raise DamagedError(f"{self.location}/{self.key(chunk)} is missing; {remedy}") from None
-        if not self.is_trusted and xxhash.xxh3_64_hexdigest(data) != self.record.checksums[chunk]:
+        if not self.is_trusted and checksum_of(data) != self.record.checksums[chunk]:
             raise DamagedError(f"{self.location}/{self.key(chunk)} fails its checksum; {remedy}")
         start, stop = self.span(chunk)
         rows = np.frombuffer(data, self.record.dtype).reshape(-1, *self.record.shape[1:])[: stop - start]

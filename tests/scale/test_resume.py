@@ -134,12 +134,16 @@ def test_another_kernel_or_method_takes_the_graph_of_the_current_version(change,
     assert relative_rms(second.embedding, eigenfold.fit(data, **settings, **change).embedding) < 0.01
 
 
-@pytest.mark.parametrize(("array", "finished"), [("values", 3), ("rows", 0)])
+@pytest.mark.parametrize(
+    ("array", "finished"), [("projector/values", 3), ("graph/lists", 1), ("projector/rows", 0)]
+)
+@pytest.mark.parametrize("is_cut_short", [False, True])
 def test_damage_to_a_file_that_a_stage_shares_with_the_draft_voids_the_stage(
-    array, finished, data, rows, store, caplog
+    array, finished, is_cut_short, data, rows, store, caplog
 ):
-    interrupted("write: started", data, store, landmarks="all")
-    next(store.glob(f"versions/*/projector/{array}/c/0/0")).write_bytes(b"")
+    interrupted("align: started", data, store, landmarks="all")
+    with next(store.glob(f"versions/*/{array}/c/0/0")).open("r+b") as file:
+        file.truncate(8192) if is_cut_short else file.write(bytes(4096))
     model = eigenfold.fit(data, store, **SETTINGS | {"landmarks": "all"})
     assert resumed(caplog) == STAGES[:finished]
     assert_same_model(model, eigenfold.fit(data, **SETTINGS | {"landmarks": "all"}), rows)

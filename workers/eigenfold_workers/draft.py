@@ -100,5 +100,6 @@ class Draft:
 
 
 def _copy_chunk(array: StoredArray, column: Column, chunk: int) -> str:
-    file = column.file if array.n_chunks == 1 else None
-    return array.write_chunk(chunk, *column.pieces(*array.span(chunk)), file=file)
+    if array.n_chunks == 1 and column.file and array.location.link(array.key(0), column.file):
+        return column.table.joined[column.name].checksum
+    return array.write_chunk(chunk, *column.pieces(*array.span(chunk)))

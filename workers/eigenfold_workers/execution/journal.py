@@ -18,7 +18,7 @@ from pydantic_core import to_json
 from eigenfold_core.errors import MissingError
 from eigenfold_workers.execution.preflight import code_digest
 from eigenfold_workers.execution.runner import log
-from eigenfold_workers.execution.scratch import Scratch
+from eigenfold_workers.execution.scratch import Scratch, Table
 
 Outcome = TypeVar("Outcome", bound=BaseModel)
 _KEY = re.compile(r"journal-(\d+)\.json")
@@ -87,7 +87,7 @@ class Journal:
 
     def record(self, name: str, depends: object, outcome: BaseModel) -> None:
         fields = outcome.model_dump(mode="json")
-        stored = {table: self._stored_bytes(table) for table in _tables_in(fields)}
+        stored = {table["name"]: self._stored_bytes(table["name"]) for table in _tables_in(fields)}
         entry = {"depends": self._digest(depends), "outcome": fields, "tables": stored}
         self._entries[name] = entry | {"task_bytes": self.task_bytes}
         # Under a new name, as replacing or deleting a file can mean waiting for a busy disk.
@@ -106,6 +106,10 @@ class Journal:
             name: entry
             for name, entry in self._entries.items()
             if all(self._stored_bytes(table) == size for table, size in entry["tables"].items())
+            and all(
+                Table.model_validate(table, context=self._scratch).has_intact_files()
+                for table in _tables_in(entry["outcome"])
+            )
         }
 
     def _stored_bytes(self, table: str) -> int:
@@ -116,9 +120,9 @@ class Journal:
         return xxhash.xxh3_64_hexdigest(to_json([code_digest(), self.basis, depends]))
 
 
-def _tables_in(fields: Any) -> Iterator[str]:
+def _tables_in(fields: Any) -> Iterator[dict[str, Any]]:
     if isinstance(fields, dict):
         if fields.get("durable"):
-            yield fields["name"]
+            yield fields
         for value in fields.values():
             yield from _tables_in(value)

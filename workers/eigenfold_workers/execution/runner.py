@@ -40,10 +40,7 @@ class Runner(ABC):
 
     def made_durable(self, table: Table, join: str = "") -> Table:
         """The table, once it would outlive the process. A version may share the column `join` with it."""
-        table, steps = self.scratch.writing_out(table, join)
-        if steps:
-            self.map(call, steps)
-        return table
+        return self.scratch.write_out(table, join, lambda steps: steps and self.map(call, steps))
 
     def start(self, wait_for_disk: Callable[[], None]) -> None:
         """Run this on the driver, behind the tasks."""

@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
-from eigenfold_core.arrays import bytes_of
+from eigenfold_core.arrays import bytes_of, checksum_of
 from eigenfold_core.errors import DamagedError
 from eigenfold_core.grouping import group_by, ranges_of, starts_of, take_rows
 from eigenfold_core.kernels.compile import read_only
@@ -82,22 +82,26 @@ class Scratch:
         else:
             self.location.write(key, header_of(array), bytes_of(array))
 
-    def writing_out(self, table: "Table", join: str) -> tuple["Table", list[Callable[[], None]]]:
-        """The table as a durable one, and the steps that move its arrays in memory to the location.
+    def write_out(self, table: "Table", join: str, run: Callable[[list[Any]], list[Any]]) -> "Table":
+        """The table as a durable one. `run` takes the steps that move its arrays in memory to the location.
 
         Where it can, the column `join` becomes one file of plain bytes, which a version can have as a chunk.
         """
-        keys, joined = self._kept_keys(table.name), {}
-        steps: list[Callable[[], None]] = []
-        blocks = [table.key(block, join) for block in table.blocks]
-        if self.is_in_store and set(blocks) <= set(keys):
-            like = self._kept[blocks[0]]
-            if 0 < table.size * like[:1].nbytes <= self._most_joined:
-                joined[join] = like.dtype.name, like.shape[1:]
-                steps.append(partial(self._join, table.name, table.joined_key(join), blocks))
-                keys = [key for key in keys if key not in blocks]
-        steps += [partial(self._write_out, table.name, key) for key in keys]
-        return table.model_copy(update={"durable": True, "joined": joined}), steps
+        keys, blocks = self._kept_keys(table.name), [table.key(block, join) for block in table.blocks]
+        is_kept = self.is_in_store and set(blocks) <= set(keys)
+        size = sum(self._kept[key].nbytes for key in blocks) if is_kept else 0
+        arrays = [self._release(key) for key in blocks] if 0 < size <= self._most_joined else []
+        steps = [partial(self._write_out, table.name, key) for key in self._kept_keys(table.name)]
+        if not arrays:
+            run(steps)
+            return table.model_copy(update={"durable": True})
+        self._count(table.name, size)
+        make_room_for(size)
+        parts, like = list(map(bytes_of, arrays)), arrays[0]
+        write = partial(self.location.write, table.joined_key(join), *parts)
+        checksum = run([partial(checksum_of, *parts), write, *steps])[0]
+        joined = Joined(dtype=like.dtype.name, row_shape=like.shape[1:], checksum=checksum)
+        return table.model_copy(update={"durable": True, "joined": {join: joined}})
 
     def get_joined(self, key: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
         return self._whole(key, (shape, np.dtype(dtype)))
@@ -174,12 +178,6 @@ class Scratch:
     def _write_out(self, table: str, key: str) -> None:
         self.put(table, key, self._release(key), durable=True)
 
-    def _join(self, table: str, key: str, blocks: list[str]) -> None:
-        parts = [bytes_of(self._release(block)) for block in blocks]
-        self._count(table, size := sum(map(len, parts)))
-        make_room_for(size)
-        self.location.write(key, *parts)
-
     def _release(self, key: str) -> np.ndarray:
         with self._lock:
             array = self._kept.pop(key)
@@ -205,6 +203,14 @@ def _held_bytes(array: np.ndarray) -> int:
     return array.base.nbytes if isinstance(array.base, np.ndarray) else array.nbytes
 
 
+class Joined(BaseModel):
+    """A column in one file without a header."""
+
+    dtype: str
+    row_shape: tuple[int, ...]
+    checksum: str  # of what was to be written, so that damage never enters a version as if it were data
+
+
 class Table(BaseModel):
     """Named arrays in numbered blocks. Block b holds the rows starts[b] to starts[b + 1]."""
 
@@ -214,7 +220,7 @@ class Table(BaseModel):
     name: str
     starts: list[int]
     durable: bool
-    joined: dict[str, tuple[str, tuple[int, ...]]] = {}  # columns in one file, with a row's type and shape
+    joined: dict[str, Joined] = {}
 
     @field_validator("scratch", mode="before")
     @classmethod
@@ -246,6 +252,11 @@ class Table(BaseModel):
     def joined_key(self, column: str) -> str:
         return f"{self.name}/{column}.bytes"
 
+    def has_intact_files(self) -> bool:
+        """Whether the joined columns still match their checksums."""
+        read = self.scratch.location.read
+        return all(checksum_of(read(self.joined_key(c))) == form.checksum for c, form in self.joined.items())
+
     def file_of(self, column: str) -> Path | None:
         """The file that holds all of a joined column, and nothing else."""
         location = self.scratch.location
@@ -267,8 +278,8 @@ class Table(BaseModel):
     ) -> np.ndarray:
         if column not in self.joined:
             return self.scratch.get(self.key(block, column), start, stop, share)
-        dtype, row = self.joined[column]
-        whole = self.scratch.get_joined(self.joined_key(column), dtype, (self.size, *row))
+        form = self.joined[column]
+        whole = self.scratch.get_joined(self.joined_key(column), form.dtype, (self.size, *form.row_shape))
         return self.scratch.counted(whole[slice(*self.span(block))][start:stop], share)
 
     def reclaim(self, block: int, column: str) -> np.ndarray | None:
@@ -296,11 +307,13 @@ class Table(BaseModel):
         return np.concatenate([self.get(block, column) for block in self.blocks])
 
     def take(self, column: str, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """The given rows in the given order, with one block in memory at a time."""
+        """The given rows in the given order, with one block or joined column in memory at a time."""
         rows = rows.astype(np.int64, copy=False)
         if column in self.joined and len(self.blocks) > 1:
             return self.as_one_block().take(column, rows, out)
         if len(self.blocks) == 1:
+            if len(rows) and not self.starts[0] <= rows.min() <= rows.max() < self.size:
+                raise IndexError(f"{self.name} has no such rows")  # the copy below does not check
             order, cuts = None, np.array([0, len(rows)])
         elif np.all(rows[:-1] <= rows[1:]):
             order, cuts = None, np.searchsorted(rows, self.starts)

@@ -99,9 +99,8 @@ def build_adjacency(
     rule: EdgeRule,
     links: tuple[np.ndarray, np.ndarray] = NO_LINKS,
 ) -> tuple[Table, Table]:
-    """A durable table of indptr, columns, strength, ghosts, radii and any lengths, and a passing one.
-
-    That has each edge's kernel, and each node's density and root.
+    """Two tables: a durable one of indptr, columns, strength, ghosts, radii and any lengths, and a
+    short-lived one of each edge's kernel and each node's density and root.
     `links` are pairs of nodes to be joined with LINK_WEIGHT, and their distances. A root is the first
     node of a component within the block.
     """

@@ -162,12 +162,12 @@ def _spread(block: int, parts: Table, labels: Table, out: Table) -> None:
 
 
 def _post_flows(block: int, operator: Operator, labels: Table, largest: int, mail: Table) -> np.ndarray:
-    """Send each label's size, mass and outflow to the block of its node. Past `largest` the last is 0."""
+    """Send each label's size, mass and outflow here to the block of the node that it names."""
     steps, own, mass = operator.matrix(block), labels.get(block, "label"), operator.mass(block)
     everywhere = steps.with_ghosts(labels, block, "label").astype(np.uint32).view(np.int32)
     firsts, ranks = distinct(own)
     sizes = np.bincount(ranks)
-    outflows = mass * steps.leaving(everywhere, (sizes <= largest)[ranks])
+    outflows = mass * steps.leaving(everywhere, (sizes <= largest)[ranks])  # a larger group is no trap
     totals = [sizes, np.bincount(ranks, mass), np.bincount(ranks, outflows)]
     mail.put(block, label=own[firsts], totals=np.column_stack(totals))
     return np.searchsorted(own[firsts], labels.starts)
