@@ -213,3 +213,24 @@ def test_a_refit_finds_the_eigenvector_that_new_rows_bring(store, apart):
     rows, group = noise(25_000, 6), noise(500, 6, seed=1) / 2 + apart * np.eye(6, dtype=np.float32)[0]
     assert 1 - eigenfold.fit(rows, store, n_components=8).manifest.eigenvalues[-1] > 0.01
     assert_solved(eigenfold.refit(store, np.vstack([rows[500:], group]), promote=True, new_frame=True))
+
+
+@pytest.mark.parametrize(("seed", "count", "apart"), [(2, 24, 0.73), (3, 18, 0.74)])
+def test_a_few_new_rows_with_an_eigenvector_just_past_the_wanted_do_not_spoil_those(
+    store, seed, count, apart
+):
+    rows = noise(20_000, 20) * np.linspace(1.2, 0.8, 20, dtype=np.float32)
+    group = 0.55 * noise(count, 20, seed) + apart * 20**0.5 * np.eye(20, dtype=np.float32)[-1]
+    eigenfold.fit(rows, store, n_components=8)
+    assert_solved(
+        eigenfold.refit(store, np.vstack([rows, group]), promote=True, new_frame=True), within=0.007
+    )
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_new_island_overflows_nothing(store):
+    rows, island = noise(20_000, 20), noise(22, 20, 1) / 20 + 0.7 * 20**0.5 * np.eye(20, dtype=np.float32)[0]
+    eigenfold.fit(rows, store, n_components=2)
+    model = eigenfold.refit(store, np.vstack([rows, island]), promote=True, new_frame=True)
+    assert model.report.n_islands == 1
+    assert_solved(model)

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy import sparse
 
+from eigenfold_core.grouping import distinct
 from eigenfold_core.kernels import prolongator as kernels
 from eigenfold_core.kernels.compile import read_only
 from eigenfold_workers.execution.runner import Runner
@@ -25,6 +26,7 @@ from eigenfold_workers.solve.traps import TRAP, find_traps
 _STRONG = 5  # a kernel value, in percent, that holds an aggregate together
 _ENTRIES, _ROUGH_ENTRIES = 6, 3  # of the prolongator, in each row
 _TRAP_CELLS = 4  # a larger group is well enough held by its cells
+_CLUMPED = 0.6  # the chance of stepping to an old row, below which a new row is in a clump
 _SLOTS = 1280  # aggregates in one dense piece of the Galerkin product
 _DENSE_FROM = 0.3  # the leak at which the coarse problem fills in, and must be kept small
 
@@ -53,7 +55,10 @@ class CoarseLevel(BaseModel):
 def build_coarse_level(
     runner: Runner, nodes: Nodes, walk: Walk, width: int, is_rough: bool, top: float | None
 ) -> CoarseLevel:
-    """For `width` vectors. A rough level is smoothed once only. `top` is estimated unless it is given."""
+    """For `width` vectors. `top` is estimated unless it is given.
+
+    A rough level goes with a previous version's vectors. It is smoothed once only, and knows the new rows.
+    """
     operator, blocks = Operator(walk.table, walk.total_mass), walk.table.blocks
     most = min(max(len(nodes) // 1000, 256), 2048)
     if walk.leak < _DENSE_FROM:
@@ -66,9 +71,8 @@ def build_coarse_level(
     largest = len(nodes) / n_cells * max(together, strictness * _TRAP_CELLS)
     traps, n_traps = find_traps(runner, operator, nodes.table, top, strictness * TRAP, int(largest), width)
     seeds, current = walk.table.like("seeds"), walk.table.like("prolongator")
-    counts = runner.map(
-        _aggregate, blocks, nodes=nodes, operator=operator, together=together, traps=traps, seeds=seeds
-    )
+    given = {"nodes": nodes, "operator": operator, "together": together, "traps": traps}
+    counts = runner.map(_aggregate, blocks, is_warm=is_rough, seeds=seeds, **given)
     size = n_traps + sum(counts)
     runner.map(
         _number, blocks, np.cumsum([n_traps, *counts[:-1]]), operator=operator, seeds=seeds, out=current
@@ -103,6 +107,7 @@ def _aggregate(
     operator: Operator,
     together: int,
     traps: Table | None,
+    is_warm: bool,
     seeds: Table,
 ) -> int:
     """Number the block's aggregates from 0. A row of none gets -1, and takes its neighbours' later."""
@@ -113,12 +118,34 @@ def _aggregate(
     roots = Adjacency.read(operator.table, block, "strength").components(_STRONG, starts)
     trap = traps.get(block, "trap") if traps else np.full(stop - start, -1)
     mass, count = operator.mass(block) * (trap < 0), stop - start
-    volumes, sizes = np.bincount(roots, mass, count), np.bincount(roots, minlength=count)
+    clump = _clumps(block, nodes.table, operator, roots, mass, len(starts)) if is_warm else np.full(count, -1)
+    volumes, sizes = np.bincount(roots, mass * (clump < 0), count), np.bincount(roots, minlength=count)
     is_small = 4 * sizes < np.repeat(np.maximum.reduceat(sizes, starts[:-1]), np.diff(starts))
     outflows = np.bincount(roots, mass * operator.matrix(block).leaving(roots, is_small[roots]), count)
     is_kept = (volumes > 0) & (~is_small | (outflows < TRAP * volumes))
-    seeds.put(block, aggregate=np.where(is_kept, np.cumsum(is_kept) - 1, -1)[roots], trap=trap)
-    return int(is_kept.sum())
+    aggregate = np.where(is_kept, np.cumsum(is_kept) - 1, -1)[roots]
+    seeds.put(block, aggregate=np.where(clump < 0, aggregate, is_kept.sum() + clump), trap=trap)
+    return int(is_kept.sum() + clump.max() + 1)
+
+
+def _clumps(
+    block: int, nodes: Table, operator: Operator, roots: np.ndarray, mass: np.ndarray, most: int
+) -> np.ndarray:
+    """Each row's clump, or -1: the new rows of a component that are loosely tied to the old ones.
+
+    One may carry an eigenvector that the previous vectors lack, and that a short filter would not bring out.
+    """
+    steps = operator.matrix(block)
+    is_new = steps.with_ghosts(nodes, block, "origin") < 0
+    to_old = steps.leaving(is_new, is_new[: len(steps)])
+    members = np.flatnonzero(is_new[: len(steps)] & (to_old < _CLUMPED) & (mass > 0))
+    firsts, ranks = distinct(roots[members])
+    chances = np.bincount(ranks, (mass * to_old)[members]) / np.bincount(ranks, mass[members])
+    best = np.argsort(chances, kind="stable")[:most]
+    numbers, clump = np.full(len(firsts), -1), np.full(len(steps), -1)
+    numbers[best] = np.arange(len(best))
+    clump[members] = numbers[ranks]
+    return clump
 
 
 def _number(block: int, first: int, operator: Operator, seeds: Table, out: Table) -> None:

@@ -160,6 +160,7 @@ class Subspace:
         total, rotation = np.zeros(rotation.shape[1]), rotation.astype(self.dtype)
         for strip in strips(len(x)):
             rotated = x[strip] @ rotation
+            rotated[mass[strip] == 0] = 0  # on an island nothing bounds it
             total += mass[strip] @ (rotated * rotated * rotated)
         return total
 
