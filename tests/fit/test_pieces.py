@@ -90,3 +90,11 @@ def test_a_global_bandwidth_is_refused_where_none_covers_the_data():
     rows[:600] /= 1000
     with pytest.raises(InputError, match="use bandwidth adaptive"):
         eigenfold.fit(rows, bandwidth="global")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_island_does_not_grow_over_the_rounds_of_a_long_solve():
+    island = reference.noise(22, 20, 1) / 20 + 0.7 * 20**0.5 * np.eye(20, dtype=np.float32)[0]
+    model = eigenfold.fit(np.vstack([reference.noise(20_000, 20), island]), n_components=2, tolerance=1e-4)
+    assert 22 in [island.size for island in model.report.islands]
+    reference.assert_solved(model)

@@ -225,12 +225,3 @@ def test_a_few_new_rows_with_an_eigenvector_just_past_the_wanted_do_not_spoil_th
     assert_solved(
         eigenfold.refit(store, np.vstack([rows, group]), promote=True, new_frame=True), within=0.007
     )
-
-
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_a_new_island_overflows_nothing(store):
-    rows, island = noise(20_000, 20), noise(22, 20, 1) / 20 + 0.7 * 20**0.5 * np.eye(20, dtype=np.float32)[0]
-    eigenfold.fit(rows, store, n_components=2)
-    model = eigenfold.refit(store, np.vstack([rows, island]), promote=True, new_frame=True)
-    assert model.report.n_islands == 1
-    assert_solved(model)

@@ -127,6 +127,7 @@ class Subspace:
             known = guess.get(block, "vectors")
             first = x[:, 1 : 1 + known.shape[1]]
             first[:], first[guess.get(block, "new")] = known, guess.get(block, "guesses")
+        x[self.operator.mass(block) == 0] = 0  # no filter shrinks an island, so each round would swell it
         self.operator.share(out, block, x=x)
 
     def _rejoin(self, block: int, vectors: Table, rotation: np.ndarray, others: Table, out: Table) -> None:
@@ -160,7 +161,6 @@ class Subspace:
         total, rotation = np.zeros(rotation.shape[1]), rotation.astype(self.dtype)
         for strip in strips(len(x)):
             rotated = x[strip] @ rotation
-            rotated[mass[strip] == 0] = 0  # on an island nothing bounds it
             total += mass[strip] @ (rotated * rotated * rotated)
         return total
 
