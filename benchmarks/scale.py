@@ -14,7 +14,7 @@ import zarr
 
 import eigenfold
 from benchmarks import accuracy
-from benchmarks.inputs import DATA, path_of
+from benchmarks.inputs import DATA, held_out, path_of
 from benchmarks.measure import in_own_process, print_header, print_machine, print_row
 from eigenfold_core.manifest import Report
 
@@ -126,12 +126,22 @@ def workers(folder: Path) -> None:
 
 
 def refit(folder: Path) -> None:
-    rows = zarr.open_array(path_of("shifted"), mode="r")[:]
-    tonight = np.vstack([rows[20_000:], np.load(DATA / "shifted-held-out.npy")])
+    _time_refits(folder, "shifted", 7)
+
+
+def refit_others(folder: Path) -> None:
+    for name in ("turned-1m", "roll"):
+        print(f"\n{name}")
+        _time_refits(folder / name, name, 3)
+
+
+def _time_refits(folder: Path, source: str, repeats: int) -> None:
+    rows = zarr.open_array(path_of(source), mode="r")[:]
+    tonight = np.vstack([rows[20_000:], held_out(source)])
     eigenfold.fit(rows[:20_000], folder / "warm-up")
     eigenfold.refit(folder / "warm-up", rows[400:20_400])
     runs: dict[str, list[tuple[float, Report]]] = {"cold": [], "re-fit": []}
-    for _ in range(7):
+    for _ in range(repeats):
         eigenfold.fit(rows[:990_000], folder / "re-fit")
         for name, found in runs.items():
             started = time.perf_counter()
@@ -155,7 +165,7 @@ def refit(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"large": large, "graph": graph, "workers": workers, "refit": refit, "huge": huge}
+    parts = {part.__name__: part for part in (large, graph, workers, refit, refit_others, huge)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts)[:-1], help=", ".join(parts))
     print_machine("dask", "pynndescent")
