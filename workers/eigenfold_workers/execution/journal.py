@@ -102,15 +102,13 @@ class Journal:
 
     def _forget_what_is_incomplete(self) -> None:
         """Scratch files are not flushed, so a power cut or a cleaner may have taken some."""
-        self._entries = {
-            name: entry
-            for name, entry in self._entries.items()
-            if all(self._stored_bytes(table) == size for table, size in entry["tables"].items())
-            and all(
-                Table.model_validate(table, context=self._scratch).has_intact_files()
-                for table in _tables_in(entry["outcome"])
-            )
-        }
+        self._entries = {name: entry for name, entry in self._entries.items() if self._is_complete(entry)}
+
+    def _is_complete(self, entry: dict[str, Any]) -> bool:
+        if any(self._stored_bytes(table) != size for table, size in entry["tables"].items()):
+            return False
+        tables = _tables_in(entry["outcome"])
+        return all(Table.model_validate(table, context=self._scratch).has_intact_files() for table in tables)
 
     def _stored_bytes(self, table: str) -> int:
         sizes = self._scratch.location.sizes(table)

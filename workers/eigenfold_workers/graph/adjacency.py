@@ -99,8 +99,9 @@ def build_adjacency(
     rule: EdgeRule,
     links: tuple[np.ndarray, np.ndarray] = NO_LINKS,
 ) -> tuple[Table, Table]:
-    """Two tables: a durable one of indptr, columns, strength, ghosts, radii and any lengths, and a
-    short-lived one of each edge's kernel and each node's density and root.
+    """A durable table of indptr, columns, strength, ghosts, radii and any lengths, and a short-lived one.
+
+    The second has each edge's kernel, and each node's density and root.
     `links` are pairs of nodes to be joined with LINK_WEIGHT, and their distances. A root is the first
     node of a component within the block.
     """

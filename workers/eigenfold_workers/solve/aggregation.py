@@ -72,7 +72,7 @@ def build_coarse_level(
     traps, n_traps = find_traps(runner, operator, nodes.table, top, strictness * TRAP, int(largest), width)
     seeds, current = walk.table.like("seeds"), walk.table.like("prolongator")
     given = {"nodes": nodes, "operator": operator, "together": together, "traps": traps}
-    counts = runner.map(_aggregate, blocks, is_warm=is_rough, seeds=seeds, **given)
+    counts = runner.map(_aggregate, blocks, is_rough=is_rough, seeds=seeds, **given)
     size = n_traps + sum(counts)
     runner.map(
         _number, blocks, np.cumsum([n_traps, *counts[:-1]]), operator=operator, seeds=seeds, out=current
@@ -107,7 +107,7 @@ def _aggregate(
     operator: Operator,
     together: int,
     traps: Table | None,
-    is_warm: bool,
+    is_rough: bool,
     seeds: Table,
 ) -> int:
     """Number the block's aggregates from 0. A row of none gets -1, and takes its neighbours' later."""
@@ -118,7 +118,9 @@ def _aggregate(
     roots = Adjacency.read(operator.table, block, "strength").components(_STRONG, starts)
     trap = traps.get(block, "trap") if traps else np.full(stop - start, -1)
     mass, count = operator.mass(block) * (trap < 0), stop - start
-    clump = _clumps(block, nodes.table, operator, roots, mass, len(starts)) if is_warm else np.full(count, -1)
+    clump = (
+        _clumps(block, nodes.table, operator, roots, mass, len(starts)) if is_rough else np.full(count, -1)
+    )
     volumes, sizes = np.bincount(roots, mass * (clump < 0), count), np.bincount(roots, minlength=count)
     is_small = 4 * sizes < np.repeat(np.maximum.reduceat(sizes, starts[:-1]), np.diff(starts))
     outflows = np.bincount(roots, mass * operator.matrix(block).leaving(roots, is_small[roots]), count)
